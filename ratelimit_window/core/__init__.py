@@ -1,0 +1,1 @@
+"""Arithmetic and parsing. Nothing here imports Django or does I/O."""

@@ -1,0 +1,12 @@
+"""The one source of time. Call it as `clock.now()`, so that tests can replace it."""
+
+import time
+from collections.abc import Callable
+
+
+def real() -> int:
+    """Milliseconds since the epoch."""
+    return time.time_ns() // 1_000_000
+
+
+now: Callable[[], int] = real

@@ -1,0 +1,98 @@
+"""The answer to one request or one `Limit.hit`, over all the limits that it met."""
+
+from collections.abc import Iterator, Sequence
+
+from .windows import Charge, Verdict
+
+
+class Decision:
+    """True if every limit had room. Watch-only limits play no part in it.
+
+    The figures are those of the deciding limit: the one that frees up last if any was
+    exceeded, else the one with least left. They are None if no limit applied.
+    """
+
+    # Defaults live on the class, so that a new decision costs next to nothing.
+    charges: Sequence[Charge] = ()
+    verdicts: Sequence[Verdict] = ()
+    exceeded = False  # some window was full, if only a watched one
+    limited = False  # ... one that is not just watched
+    refused = False  # ... one that stops the request
+    exempt = False  # an allow rule matched
+    signed_in = False
+    depth = 0  # how many decorators and middlewares the request is inside
+
+    def add(self, charges: Sequence[Charge], verdicts: Sequence[Verdict]) -> None:
+        if self.charges:
+            self.charges = [*self.charges, *charges]
+            self.verdicts = [*self.verdicts, *verdicts]
+        else:
+            self.charges = charges
+            self.verdicts = verdicts
+        position = 0
+        for verdict in verdicts:
+            if verdict[1]:
+                window = charges[position][0]
+                self.exceeded = True
+                self.limited |= not window.watch
+                self.refused |= not window.group
+            position += 1  # noqa: SIM113 - enumerate() costs more than this whole loop
+
+    def clear(self) -> None:
+        self.charges = self.verdicts = ()
+        self.exceeded = self.limited = self.refused = False
+
+    def entries(self) -> Iterator[tuple[Charge, Verdict]]:
+        return zip(self.charges, self.verdicts, strict=True)
+
+    def deciding(self) -> tuple[Charge, Verdict] | None:
+        if len(self.charges) == 1 and not self.charges[0][0].watch:
+            return self.charges[0], self.verdicts[0]
+        return max((e for e in self.entries() if not e[0][0].watch), key=urgency, default=None)
+
+    def __bool__(self) -> bool:
+        return not self.limited
+
+    def __repr__(self) -> str:
+        outcome = "limited" if self.limited else "admitted"
+        return f"<Decision {outcome} {self.name!r}: {self.remaining} of {self.quota} left>"
+
+    @property
+    def name(self) -> str | None:
+        entry = self.deciding()
+        return entry[0][0].name if entry else None
+
+    @property
+    def quota(self) -> int | None:
+        entry = self.deciding()
+        return entry[0][0].quota if entry else None
+
+    @property
+    def remaining(self) -> int | None:
+        entry = self.deciding()
+        return remaining(*entry) if entry else None
+
+    @property
+    def retry_after(self) -> int | None:
+        """Seconds to wait: 0 if admitted, None if waiting will not help."""
+        entry = self.deciding()
+        wait = entry[1][1] if entry else 0
+        return whole_seconds(wait) if wait >= 0 else None
+
+
+def remaining(charge: Charge, verdict: Verdict) -> int:
+    window, _, cost = charge
+    left = window.quota - verdict[0]
+    banned = verdict[1] and left >= cost
+    return 0 if banned or left < 0 else left
+
+
+def urgency(entry: tuple[Charge, Verdict]) -> tuple[bool, bool, int, int, int]:
+    """Sorts what stops the request first, then the longest wait, then the least left."""
+    (window, _, _), (used, wait, reset, _) = entry
+    return bool(wait) and not window.group, wait < 0, abs(wait), used - window.quota, reset
+
+
+def whole_seconds(milliseconds: int) -> int:
+    """Rounded up, so that waiting this long is always enough."""
+    return (milliseconds + 999) // 1000

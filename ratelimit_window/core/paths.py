@@ -1,0 +1,77 @@
+"""Path patterns: exact or with `*`, and blind to a trailing slash."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+from urllib.parse import unquote
+
+from .errors import Invalid, gettext_noop
+
+T = TypeVar("T")
+
+MAX_PATTERN = 500
+
+_NOT_A_PATTERN = re.compile(r"[\^\\\[<{?|\x00-\x1f]|\(\.|\$$")
+
+
+class PathPattern:
+    def __init__(self, text: object) -> None:
+        if not isinstance(text, str) or not text.strip().startswith(("/", "*")):
+            raise Invalid(
+                gettext_noop("%(value)s must start with a slash, like /login or /api/*."), text
+            )
+        self.text = text.strip()
+        if len(self.text) > MAX_PATTERN:
+            raise Invalid(gettext_noop("A path has at most %(most)d characters."), most=MAX_PATTERN)
+        if _NOT_A_PATTERN.search(self.text):
+            raise Invalid(
+                gettext_noop(
+                    "%(value)s is not a plain path. Put * for any text; regular expressions, "
+                    "<converters> and query strings do not work here."
+                ),
+                text,
+            )
+        plain = unquote(self.text).rstrip("/")
+        self._pieces = plain.split("*")
+        # Any path that matches has each of these between two slashes.
+        self.segments = [part for part in plain.split("/") if part and "*" not in part]
+
+    def matches(self, path: str) -> bool:
+        path = path.rstrip("/")
+        if len(self._pieces) == 1:
+            return path == self._pieces[0]
+        return self._fits(path + "/") or self._fits(path)
+
+    def _fits(self, path: str) -> bool:
+        # Taking each piece at its first place never needs backtracking.
+        first, *middle, last = self._pieces
+        start, end = len(first), len(path) - len(last)
+        if start > end or not path.startswith(first) or not path.endswith(last):
+            return False
+        for piece in middle:
+            start = path.find(piece, start, end)
+            if start < 0:
+                return False
+            start += len(piece)
+        return True
+
+
+class PathMap(Generic[T]):
+    """Which values have a pattern that matches a path, without trying every pattern."""
+
+    def __init__(self, items: Iterable[tuple[PathPattern, T]]) -> None:
+        items = list(items)
+        uses = Counter(segment for pattern, _ in items for segment in pattern.segments)
+        # Each pattern is filed under its rarest segment; "" is a segment of every path.
+        self._filed: dict[str, list[tuple[PathPattern, T]]] = defaultdict(list)
+        for item in items:
+            self._filed[min(item[0].segments, key=uses.__getitem__, default="")].append(item)
+
+    def get(self, path: str) -> list[T]:
+        return [
+            value
+            for segment in self._filed.keys() & ("/" + path).split("/")
+            for pattern, value in self._filed[segment]
+            if pattern.matches(path)
+        ]

@@ -1,0 +1,105 @@
+"""Rates and durations, as people spell them."""
+
+import re
+from datetime import timedelta
+from typing import NamedTuple
+
+from .errors import Invalid, gettext_noop
+
+MAX_QUOTA = 1_000_000_000
+MAX_SECONDS = 366 * 86_400
+MAX_RATES = 10
+
+_UNITS = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
+_SPELLINGS = {
+    spelling: _UNITS[spellings[0]]
+    for spellings in (
+        "s sec secs second seconds",
+        "m min mins minute minutes",
+        "h hr hrs hour hours",
+        "d day days",
+        "w wk wks week weeks",
+    )
+    for spelling in spellings.split()
+}
+_DURATION = re.compile(r"([0-9]{1,12})? ?([a-z]+)?")
+_RATE = re.compile(r"([0-9]{1,30}) ?(?:/|per) ?(.+)")
+
+
+class Rate(NamedTuple):
+    quota: int
+    seconds: int
+
+    def __str__(self) -> str:
+        period = format_duration(self.seconds)
+        return f"{self.quota}/{period[1:] if self.seconds in _UNITS.values() else period}"
+
+
+def parse_rates(value: object) -> tuple[Rate, ...]:
+    """Read "10/s, 1000 per hour" or (count, seconds). Shortest period first."""
+    if isinstance(value, tuple) and len(value) == 2:
+        value = f"{value[0]}/{value[1]}"
+    parts = re.split(r"[,;\n]", value) if isinstance(value, str) else []
+    rates = [_parse_rate(part, value) for part in parts if part.strip()]
+    if not rates:
+        raise _bad_rate(value)
+    if len(rates) > MAX_RATES:
+        raise Invalid(gettext_noop("A limit has at most %(most)d rates."), most=MAX_RATES)
+    # Two rates of one period share a counter, so only the stricter one has any effect.
+    strictest = {rate.seconds: rate for rate in sorted(rates, reverse=True)}
+    return tuple(strictest[seconds] for seconds in sorted(strictest))
+
+
+def parse_duration(value: object) -> int:
+    """Read "15m", "2 hours", a number of seconds or a timedelta, into seconds."""
+    text = int(value.total_seconds()) if isinstance(value, timedelta) else value
+    seconds = _seconds(_tidy(text)) if isinstance(text, str | int) else 0
+    if not 0 < seconds <= MAX_SECONDS:
+        raise Invalid(
+            gettext_noop(
+                "%(value)s is not a duration. Write it like 30s, 15m, 2h, 1d or 1w, "
+                "from one second to 366 days."
+            ),
+            value,
+        )
+    return seconds
+
+
+def format_rates(rates: tuple[Rate, ...]) -> str:
+    return ", ".join(map(str, rates))
+
+
+def format_duration(seconds: int) -> str:
+    """The shortest exact spelling: 900 gives "15m"."""
+    return next(f"{seconds // size}{unit}" for unit, size in _UNITS.items() if not seconds % size)
+
+
+def _parse_rate(text: str, whole: object) -> Rate:
+    match = _RATE.fullmatch(_tidy(text))
+    if not match or not (seconds := _seconds(match[2])):
+        raise _bad_rate(whole)
+    if int(match[1]) > MAX_QUOTA or seconds > MAX_SECONDS:
+        raise Invalid(
+            gettext_noop("%(value)s is too large: at most 1000000000 in at most 366 days."), whole
+        )
+    return Rate(int(match[1]), seconds)
+
+
+def _seconds(text: str) -> int:
+    """0 if the text is no duration."""
+    match = _DURATION.fullmatch(text)
+    return int(match[1] or 1) * _SPELLINGS.get(match[2] or "s", 0) if text and match else 0
+
+
+def _tidy(value: object) -> str:
+    return " ".join(str(value).lower().split())
+
+
+def _bad_rate(value: object) -> Invalid:
+    return Invalid(
+        gettext_noop(
+            "%(value)s is not a rate. Write it like 100/m, 5/15m, 100/10 (seconds) or "
+            "100 per hour, with s, m, h, d or w for the period; join several with commas."
+        ),
+        value,
+    )
