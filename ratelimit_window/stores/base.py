@@ -1,0 +1,129 @@
+"""The contract that every store keeps. All times are in milliseconds."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..core.rates import MAX_QUOTA
+from ..core.windows import Charge, Refund, Verdict, Window, stopped_groups
+
+# Clients that start with this are the app's own bookkeeping, such as totals.
+INTERNAL = "!"
+
+PROBE: Charge = (Window("store", MAX_QUOTA, 1000), INTERNAL + "probe", 1)
+
+
+class StoreError(Exception):
+    """The store cannot answer. Wrap every error of a driver in this."""
+
+
+@dataclass(frozen=True)
+class StoreOptions:
+    cache: str = "default"
+    timeout: float = 0.25  # seconds
+    namespace: str = ""  # set in a test run, which must see no counter but its own
+    project: str = ""  # tells the projects on one host apart
+    directory: str | None = None
+    counters: int = 50_000
+    observe: bool = False  # look at a running server's store; create none
+
+
+class Counter(NamedTuple):
+    name: str
+    period: int
+    client: str
+    quota: int  # as at the latest hit
+    used: int
+    wait: int  # until a cost of 1 fits
+
+
+@dataclass(frozen=True)
+class Status:
+    store: str
+    location: str
+    problem: str = ""  # empty while healthy
+    note: str = ""
+    counters: int | None = None
+    capacity: int | None = None
+    dropped: int | None = None  # live counters lost for want of room
+
+
+class Store(ABC):
+    """A counter is identified by its window's name and period, and its client."""
+
+    # A worker remembers the refusals of a remote store for a moment, to spare it.
+    remote = True
+
+    def __init__(self, options: StoreOptions) -> None:
+        self.options = options
+
+    @abstractmethod
+    def hit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
+        """Check the charges and make those whose group has room. A peek changes nothing.
+
+        No counter occurs twice in one call. A full window with a ban starts that ban,
+        unless one is running or the cost could never fit.
+        """
+
+    @abstractmethod
+    def refund(self, refunds: Sequence[Refund]) -> None:
+        """Take each charge out of the slot of its stamp; do nothing if that slot has left."""
+
+    @abstractmethod
+    def reset(self, counters: Sequence[tuple[Window, str]]) -> None:
+        """Forget the counters and their bans."""
+
+    @abstractmethod
+    def scan(self, name: str | None = None) -> Iterator[list[Counter]]:
+        """Live counters, of one limit or all, in batches so that the reader can stop early.
+
+        Leaves out INTERNAL clients. A batch may be empty; a counter may come twice.
+        """
+
+    @abstractmethod
+    def slots(self, window: Window, client: str) -> list[tuple[int, int]]:
+        """(time until it leaves, count) for each live slot, oldest first."""
+
+    @abstractmethod
+    def status(self) -> Status:
+        """Describe the store. A problem goes in the answer and is not raised."""
+
+    async def ahit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
+        return await asyncio.to_thread(self.hit, charges, peek)
+
+    async def arefund(self, refunds: Sequence[Refund]) -> None:
+        await asyncio.to_thread(self.refund, refunds)
+
+    def probe(self) -> None:
+        """Raise StoreError unless all of the store takes writes."""
+        self.hit([PROBE])
+
+    def reachable(self, charges: Sequence[Charge]) -> bool:
+        """During an outage: do these charges lie on servers that still work?"""
+        return False
+
+    def close(self) -> None:  # noqa: B027 - optional
+        """Let go of sockets and files. Also runs in a forked child, so take no lock."""
+
+    def all_or_nothing(self, charges: Sequence[Charge], verdicts: list[Verdict]) -> list[Verdict]:
+        """For charges that were made one by one: refund those that must not stand."""
+        stopped = stopped_groups(charges, verdicts)
+        refunds = []
+        for position, charge in enumerate(charges):
+            used, wait, reset, stamp = verdicts[position]
+            if stamp and charge[0].group in stopped:
+                refunds.append((charge, stamp))
+                verdicts[position] = used - charge[2], wait, reset if used > charge[2] else 0, 0
+        if refunds:
+            self.refund(refunds)
+        return verdicts
+
+    def problem(self) -> str:
+        """What a probe finds wrong, for `status`."""
+        try:
+            self.probe()
+        except StoreError as error:
+            return str(error)
+        return ""

@@ -1,0 +1,241 @@
+"""The cache store on memcached, or any cache whose `incr` is atomic.
+
+A period is cut into ten slots, each a number under its own key, and a slot counts until
+one period after its end. A hit adds to its slot first and reads the others afterwards, so
+of two racing hits at least one sees the other; a hit that does not fit is taken back.
+
+These caches cannot list their keys. Each counter is therefore entered in a numbered log,
+once a period, and `scan` reads the log backwards.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from hashlib import blake2b
+from typing import Any
+from zlib import crc32
+
+from django.conf import settings
+from django.core.cache.backends.base import BaseCache
+from django.core.cache.backends.memcached import PyLibMCCache, PyMemcacheCache
+from django.utils.module_loading import import_string
+
+from ..core import clock
+from ..core.rates import MAX_SECONDS
+from ..core.windows import NEVER, Charge, Refund, Verdict, Window
+from .base import INTERNAL, Counter, Status, Store, StoreError, StoreOptions
+
+VERSION = 1
+SLOTS = 10
+
+_MAX_IDLE = 32
+_SCAN_BATCH = 200
+_LOG_LIFE = 3 * MAX_SECONDS
+_LOGS = range(_LOG_LIFE.bit_length() + 1)  # one for each order of magnitude of an entry's life
+
+
+class CacheStore(Store):
+    def __init__(self, options: StoreOptions) -> None:
+        super().__init__(options)
+        self._prefix = f"rlw{VERSION}{options.namespace}:"
+        self._idle: list[BaseCache] = []
+        self._latest = 0
+
+    def hit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
+        with self._cache() as cache:
+            verdicts = [self._hit(cache, charge, peek) for charge in charges]
+        return self.all_or_nothing(charges, verdicts) if len(charges) > 1 else verdicts
+
+    def refund(self, refunds: Sequence[Refund]) -> None:
+        with self._cache() as cache:
+            for (window, client, cost), stamp in refunds:
+                _take_back(cache, f"{self._stem(window, client)}{_number(stamp, window)}", cost)
+
+    def reset(self, counters: Sequence[tuple[Window, str]]) -> None:
+        with self._cache() as cache:
+            for window, client in counters:
+                stem = self._stem(window, client)
+                cache.delete_many([*self._slot_keys(stem, window), stem + "ban"])
+
+    def slots(self, window: Window, client: str) -> list[tuple[int, int]]:
+        keys = self._slot_keys(self._stem(window, client), window)
+        with self._cache() as cache:
+            return _live(keys, cache.get_many(keys), clock.now())
+
+    def scan(self, name: str | None = None) -> Iterator[list[Counter]]:
+        with self._cache() as cache:
+            lengths = cache.get_many([f"{self._prefix}log{log}/" for log in _LOGS])
+        for log, length in lengths.items():
+            for stop in range(length + 1, 0, -_SCAN_BATCH):
+                numbers = range(stop - 1, max(stop - 1 - _SCAN_BATCH, 0), -1)
+                with self._cache() as cache:
+                    found = cache.get_many([f"{log}{number}" for number in numbers])
+                    entries = [found[key] for n in numbers if (key := f"{log}{n}") in found]
+                    counters = self._read(cache, [e for e in entries if name in (None, e[0])])
+                yield counters
+                if not found:  # a log's entries expire in order, so the rest have too
+                    break
+
+    def status(self) -> Status:
+        alias = settings.CACHES[self.options.cache]
+        kind = "memcached" if "memcached" in alias["BACKEND"].lower() else "cache"
+        return Status(kind, str(alias.get("LOCATION") or self.options.cache), self.problem())
+
+    def close(self) -> None:
+        idle, self._idle = self._idle, []
+        for cache in idle:
+            cache.close()
+
+    def _hit(self, cache: BaseCache, charge: Charge, peek: bool) -> Verdict:
+        window, client, cost = charge
+        stem = self._stem(window, client)
+        now = clock.now()
+        keys = self._slot_keys(stem, window)
+        current = list(keys)[SLOTS]
+        adding = not peek and 0 < cost <= window.quota
+        if adding:
+            count = _add(cache, current, cost, (keys[current] - now) // 1000 + 2)
+        wanted = [key for key in keys if key != current or not adding]
+        found = cache.get_many([*wanted, stem + "ban"] if window.ban else wanted)
+        if adding:
+            found[current] = count - cost
+
+        banned = min(found.get(stem + "ban", 0), now + window.ban)
+        live = _live(keys, found, now)
+        used, wait, reset = _judge(live, window.quota, cost, banned - now)
+        if adding and not wait:
+            lap = keys[current] // window.period
+            if not any((now + leaves) // window.period == lap for leaves, _ in live):
+                self._enter(cache, window, client, window.period * 22 // 10)
+            return used + cost, 0, reset or keys[current] - now, keys[current] - window.period - 1
+        if adding:
+            _take_back(cache, current, cost)
+        if wait > 0 and window.ban and banned <= now and not peek:
+            cache.set(stem + "ban", now + window.ban, window.ban // 1000 + 1)
+            self._enter(cache, window, client, window.ban)
+            wait = max(wait, window.ban)
+        return used, wait, reset, 0
+
+    def _slot_keys(self, stem: str, window: Window) -> dict[str, int]:
+        """When each slot leaves. The last lies ahead: a racing hit may be in it already."""
+        # A clock that steps back must not hide the slots that were filled before.
+        self._latest = latest = max(self._latest, clock.now())
+        current = _number(latest, window)
+        width = window.period // SLOTS
+        return {
+            f"{stem}{number}": (number + 1) * width + window.period
+            for number in range(current - SLOTS, current + 2)
+        }
+
+    def _stem(self, window: Window, client: str) -> str:
+        digest = blake2b((window.prefix + client).encode(), digest_size=16).hexdigest()
+        return f"{self._prefix}{digest}/"
+
+    def _enter(self, cache: BaseCache, window: Window, client: str, life: int) -> None:
+        if not client.startswith(INTERNAL):
+            magnitude = (life // 1000 + 2).bit_length()
+            log = f"{self._prefix}log{magnitude}/"
+            entry = window.name, window.quota, window.period, client
+            cache.set(f"{log}{_add(cache, log, 1, _LOG_LIFE)}", entry, 1 << magnitude)
+
+    def _read(self, cache: BaseCache, entries: list[Any]) -> list[Counter]:
+        now, wanted = clock.now(), []
+        for name, quota, period, client in entries:
+            window = Window(name, quota, period)
+            stem = self._stem(window, client)
+            wanted.append((window, client, stem + "ban", self._slot_keys(stem, window)))
+        found = cache.get_many([key for _, _, ban, keys in wanted for key in (ban, *keys)])
+        counters = []
+        for window, client, ban, keys in wanted:
+            live = _live(keys, found, now)
+            used, wait, _ = _judge(live, window.quota, 1, found.get(ban, 0) - now)
+            if used or wait > 0:
+                counters.append(
+                    Counter(window.name, window.period, client, window.quota, used, wait)
+                )
+        return counters
+
+    @contextlib.contextmanager
+    def _cache(self) -> Iterator[BaseCache]:
+        """A back end of our own: Django's would reconnect at each request, with no timeout."""
+        try:
+            cache = self._idle.pop()
+        except IndexError:
+            cache = _connect(self.options)
+        try:
+            yield cache
+        except Exception as error:  # each cache's driver has errors of its own
+            cache.close()
+            self.close()
+            raise StoreError(f"Cache {self.options.cache!r}: {error!r}") from error
+        if len(self._idle) < _MAX_IDLE:
+            self._idle.append(cache)
+        else:
+            cache.close()
+
+
+class _ByCounter:
+    """Chooses pymemcache's server: one for all of a counter's slots, and with a quick hash."""
+
+    def __init__(self) -> None:
+        self.nodes: list[str] = []
+
+    def add_node(self, node: str) -> None:
+        self.nodes = sorted({*self.nodes, node})
+
+    def remove_node(self, node: str) -> None:
+        """A dead server is an outage; its counters must not start afresh on another."""
+
+    def get_node(self, key: str) -> str:
+        return self.nodes[crc32(key.rpartition("/")[0].encode()) % len(self.nodes)]
+
+
+def _connect(options: StoreOptions) -> BaseCache:
+    params: dict[str, Any] = dict(settings.CACHES[options.cache])
+    own = params["OPTIONS"] = dict(params.get("OPTIONS") or {})
+    backend = import_string(params.pop("BACKEND"))
+    if issubclass(backend, PyMemcacheCache):
+        own |= {"connect_timeout": options.timeout, "timeout": options.timeout, "no_delay": True}
+        own |= {"ignore_exc": False, "use_pooling": False, "hasher": _ByCounter}
+    elif issubclass(backend, PyLibMCCache):
+        micro = int(options.timeout * 1_000_000)
+        timeouts = {"connect_timeout": micro // 1000, "send_timeout": micro}
+        timeouts |= {"receive_timeout": micro, "_poll_timeout": micro // 1000}
+        own["behaviors"] = own.get("behaviors", {}) | timeouts
+    cache: BaseCache = backend(params.pop("LOCATION", ""), params)
+    return cache
+
+
+def _number(stamp: int, window: Window) -> int:
+    return stamp * SLOTS // window.period
+
+
+def _live(keys: dict[str, int], found: dict[str, int], now: int) -> list[tuple[int, int]]:
+    return [(leaves - now, found[key]) for key, leaves in keys.items() if found.get(key, 0) > 0]
+
+
+def _judge(live: list[tuple[int, int]], quota: int, cost: int, ban: int) -> tuple[int, int, int]:
+    """(used, wait, reset)"""
+    used = sum([count for _, count in live])
+    wait, excess = max(ban, 0), used + cost - quota
+    for leaves, count in live:
+        if excess > 0:
+            wait, excess = max(wait, leaves), excess - count
+    return used, NEVER if cost > quota else wait, live[0][0] if live else 0
+
+
+def _add(cache: BaseCache, key: str, amount: int, life: int) -> int:
+    for _ in range(3):
+        try:
+            count = cache.incr(key, amount)
+        except ValueError:
+            if cache.add(key, amount, life):
+                return amount
+        else:
+            if count:  # a back end that hides its errors answers None or False
+                return count
+    raise StoreError("it keeps nothing")
+
+
+def _take_back(cache: BaseCache, key: str, amount: int) -> None:
+    with contextlib.suppress(ValueError):  # the slot has left, or was reset
+        cache.decr(key, amount)

@@ -1,0 +1,178 @@
+"""The local store: one table for every process of a project on this host."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from time import monotonic
+from typing import Any, TypeVar
+
+from ..core.windows import Charge, Refund, Verdict, Window
+from . import files, table
+from .base import Counter, Status, Store, StoreError, StoreOptions
+from .mapping import CAN_SHARE, Busy, Mapping, Retired, pauses
+from .table import Table
+
+T = TypeVar("T")
+
+logger = logging.getLogger("ratelimit_window")
+
+_SCAN_BATCH = 1024  # ways copied per hold of the lock
+
+
+class LocalStore(Store):
+    remote = False
+
+    def __init__(self, options: StoreOptions, private: str = "") -> None:
+        """`private` is the reason, if any, to keep the table to this process."""
+        super().__init__(options)
+        if options.namespace:
+            private = "this is a test run"
+        self._wants_file = not private
+        self._private = private
+        self._mapping: Mapping | None = None
+        self._first: dict[None, Mapping] = {}
+        self._inspect_at = 0.0
+        self._stuck = False
+
+    def hit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
+        return self._run(Table.hit, charges, peek)
+
+    async def ahit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
+        return await self._arun(Table.hit, charges, peek)
+
+    def refund(self, refunds: Sequence[Refund]) -> None:
+        self._run(Table.refund, refunds)
+
+    async def arefund(self, refunds: Sequence[Refund]) -> None:
+        await self._arun(Table.refund, refunds)
+
+    def reset(self, counters: Sequence[tuple[Window, str]]) -> None:
+        self._run(Table.reset, counters)
+
+    def fill(self, window: Window, client: str, wait: int) -> None:
+        """Refuse this client for a while, as another store would. Never waits for the lock."""
+        try:
+            self._open().run(Table.fill, window, client, wait)
+        except (Busy, Retired, StoreError):
+            return
+
+    def slots(self, window: Window, client: str) -> list[tuple[int, int]]:
+        return self._run(Table.slots, window, client)
+
+    def scan(self, name: str | None = None) -> Iterator[list[Counter]]:
+        current = self._run(lambda current: current)
+        names = current.names()
+        for start in range(0, current.ways, _SCAN_BATCH):
+            yield table.counters(*self._run(Table.copy, start, start + _SCAN_BATCH), names, name)
+
+    def status(self) -> Status:
+        try:
+            current = self._run(lambda current: current)
+        except StoreError as error:
+            places = ", ".join(map(str, files.roots(self.options)))
+            return Status("local", places, problem=str(error))
+        path = self._mapping and self._mapping.path
+        unshared = "" if path else f"Each process counts on its own: {self._private}"
+        return Status(
+            "local",
+            str(path or "private memory"),
+            problem=unshared if self._wants_file and CAN_SHARE else "",
+            note=unshared,
+            counters=current.live(),
+            capacity=current.ways,
+            dropped=current.dropped(),
+        )
+
+    def close(self) -> None:
+        if self._mapping:
+            self._mapping.close()
+        self._mapping = None
+        self._first = {}
+
+    def _run(self, operation: Callable[..., T], *args: Any) -> T:
+        mapping = self._mapping
+        if mapping and monotonic() < self._inspect_at:
+            try:
+                return mapping.run(operation, *args)
+            except (Busy, Retired):
+                pass
+        for pause in self._pauses():
+            if done := self._attempt(operation, args):
+                return done[0]
+            if pause:
+                time.sleep(pause)
+            elif CAN_SHARE:
+                os.sched_yield()
+        raise AssertionError("_pauses() ends by raising")
+
+    async def _arun(self, operation: Callable[..., T], *args: Any) -> T:
+        if done := self._attempt(operation, args):
+            return done[0]
+        for pause in self._pauses():
+            await asyncio.sleep(pause)
+            if done := self._attempt(operation, args):
+                return done[0]
+        raise AssertionError("_pauses() ends by raising")
+
+    def _attempt(self, operation: Callable[..., T], args: tuple[Any, ...]) -> tuple[T] | None:
+        mapping = self._open()
+        try:
+            if monotonic() >= self._inspect_at:
+                mapping = self._inspect(mapping)
+            result = mapping.run(operation, *args)
+        except Busy:
+            return None
+        except Retired:
+            self._mapping = self._map(resize=False)
+            return None
+        self._stuck = False
+        return (result,)
+
+    def _pauses(self) -> Iterator[float]:
+        try:
+            # Having waited in vain once, do not make every request wait as long.
+            yield from pauses(0.001 if self._stuck else self.options.timeout)
+        except StoreError:
+            self._stuck = True
+            raise
+
+    def _open(self) -> Mapping:
+        if self._mapping is None:
+            # setdefault is atomic: threads that race here all get the same private table.
+            self._mapping = self._first.setdefault(None, self._map(resize=True))
+        return self._mapping
+
+    def _inspect(self, mapping: Mapping) -> Mapping:
+        """Once a second: is this still the file that the other workers use?"""
+        if mapping.path:
+            mapping.run(mapping.inspect)
+            if not self.options.observe:
+                mapping.touch()
+        elif self._wants_file and CAN_SHARE:
+            mapping = self._mapping = self._map(resize=False)
+        self._inspect_at = monotonic() + 1
+        return mapping
+
+    def _map(self, resize: bool) -> Mapping:
+        if self._wants_file:
+            try:
+                if not CAN_SHARE:
+                    raise OSError("this platform has no shared file lock")
+                if self.options.observe:
+                    return files.find(self.options)
+                return files.share(self.options, resize)
+            except OSError as error:
+                if self.options.observe:
+                    raise StoreError(str(error)) from error
+                if not self._private:
+                    logger.error(
+                        "No file can be shared, so each process counts on its own (%s). "
+                        'Set RATELIMIT_WINDOW["LOCAL_DIR"] to a writable directory.',
+                        error,
+                    )
+                self._private = str(error)
+        if self._mapping and not self._mapping.path:
+            return self._mapping
+        return Mapping.private(table.buckets_for(self.options.counters))

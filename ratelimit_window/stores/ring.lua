@@ -1,0 +1,171 @@
+-- The ring of core/ring.py, which explains it, for Redis.
+--
+-- A counter is one string: a 24-byte header, then the closed slots, oldest first, of
+-- 8 bytes each. Even a full ring stays within Redis's 512-byte size class.
+--
+-- ARGV[1] is the operation, ARGV[2] the caller's time and whether to prefer it to the
+-- server's, ARGV[3] five numbers for each key. The answer is a string of packed numbers.
+
+local HEADER, SLOT, SLOTS, WRAP = '<I6I4I6I4I4', '<I4I4', 60, 4294967296
+local floor, ceil, max, min = math.floor, math.ceil, math.max, math.min
+local operation = ARGV[1]
+
+local now, faked = struct.unpack('<i8B', ARGV[2])
+if faked == 0 then
+  local time = redis.pcall('TIME') -- an ACL may deny it
+  if time[1] then now = time[1] * 1000 + floor(time[2] / 1000) end
+end
+
+local function tick_of(period) return floor(period / 4000000000) + 1 end
+local function number_of(stamp, period) return floor(stamp * SLOTS / period) end
+
+-- Stamp and count of the closed slot that starts at byte `at`.
+local function closed_slot(ring, at)
+  local ticks, count = struct.unpack(SLOT, ring.closed, at)
+  local tick = tick_of(ring.period)
+  local top = ceil(ring.stamp / tick)
+  return (top - (top - ticks) % WRAP) * tick, count
+end
+
+-- The ring as it is now, without the slots that have left.
+local function load(key, period)
+  local ring = {period = period, stamp = 0, count = 0, banned = 0, total = 0, quota = 0,
+                closed = '', oldest = 0}
+  local value = redis.call('GET', key)
+  if not value or #value < 24 or #value % 8 ~= 0 then return ring end
+  ring.stamp, ring.count, ring.banned, ring.total, ring.quota = struct.unpack(HEADER, value)
+  ring.oldest = ring.stamp
+  if ring.stamp + period <= now then
+    ring.count, ring.total = 0, 0
+  elseif ring.stamp > now + period then -- the clock went back a long way
+    ring.stamp, ring.oldest, ring.count, ring.changed = now, now, ring.total, true
+  elseif #value > 24 then
+    ring.closed = value
+    local at = 25
+    while at < #value do
+      local stamp, count = closed_slot(ring, at)
+      if stamp + period > now then
+        ring.oldest = stamp
+        break
+      end
+      ring.total, at = max(ring.total - count, ring.count), at + 8
+    end
+    ring.closed = value:sub(at)
+  end
+  return ring
+end
+
+local function save(key, ring)
+  local header = struct.pack(HEADER, ring.stamp, ring.count, ring.banned, ring.total, ring.quota)
+  -- Redis expires by the real clock, which runs on while a test's stands still.
+  local life = max(ring.stamp + ring.period, ring.banned, now + 1) - now + faked * 600000
+  redis.call('SET', key, header .. ring.closed, 'PX', string.format('%d', life))
+end
+
+-- The time until the cost fits: 0 if it does, -1 if it never will.
+local function wait_for(ring, quota, cost)
+  if cost > quota then return -1 end
+  local wait, excess = max(ring.banned - now, 0), ring.total + cost - quota
+  if excess <= 0 then return wait end
+  for at = 1, #ring.closed, 8 do
+    local stamp, count = closed_slot(ring, at)
+    excess = excess - count
+    if excess <= 0 then return max(wait, stamp + ring.period - now) end
+  end
+  return max(wait, ring.stamp + ring.period - now)
+end
+
+local function book(ring, cost)
+  if now > ring.stamp then
+    if ring.count > 0 and #ring.closed < SLOTS * 8
+        and number_of(now, ring.period) ~= number_of(ring.stamp, ring.period) then
+      local ticks = ceil(ring.stamp / tick_of(ring.period)) % WRAP
+      ring.closed, ring.count = ring.closed .. struct.pack(SLOT, ticks, ring.count), 0
+    end
+    ring.stamp = now
+  end
+  if #ring.closed == 0 then ring.oldest = ring.stamp end
+  ring.count, ring.total = ring.count + cost, ring.total + cost
+end
+
+local function terms(i) return struct.unpack('<i8i8i8i8i8', ARGV[3], i * 40 - 39) end
+
+local answer = {}
+
+if operation == 'hit' or operation == 'peek' then
+  local rings, stopped = {}, {}
+  for i = 1, #KEYS do
+    local quota, period, cost, ban, group = terms(i)
+    local ring = load(KEYS[i], period)
+    local banned = (ring.banned > now and ban > 0) and min(ring.banned, now + ban) or 0
+    if banned == 0 and ban > 0 and operation == 'hit'
+        and cost <= quota and ring.total + cost > quota then
+      banned = now + ban
+    end
+    ring.changed = ring.changed or banned ~= ring.banned or quota ~= ring.quota
+    ring.banned, ring.quota, ring.cost, ring.group = banned, quota, cost, group
+    ring.wait = wait_for(ring, quota, cost)
+    if ring.wait ~= 0 then stopped[group] = true end
+    rings[i] = ring
+  end
+  for i = 1, #KEYS do
+    local ring, booked = rings[i], 0
+    if operation == 'hit' then
+      if ring.cost > 0 and not stopped[0] and not stopped[ring.group] then
+        book(ring, ring.cost)
+        booked = ring.stamp
+      end
+      if booked > 0 or (ring.wait > 0 and ring.changed) then save(KEYS[i], ring) end
+    end
+    local reset = ring.total > 0 and ring.oldest + ring.period - now or 0
+    answer[i] = struct.pack('<i8i8i8i8', ring.total, ring.wait, reset, booked)
+  end
+
+elseif operation == 'refund' then
+  for i = 1, #KEYS do
+    local _, period, cost, booked = terms(i)
+    local ring, number, given = load(KEYS[i], period), number_of(booked, period), 0
+    if number_of(ring.stamp, period) == number then
+      given = min(cost, ring.count)
+      ring.count = ring.count - given
+    else
+      for at = 1, #ring.closed, 8 do
+        local stamp, count = closed_slot(ring, at)
+        if stamp >= booked then
+          if number_of(stamp - tick_of(period) + 1, period) <= number then
+            given = min(cost, count)
+            ring.closed = ring.closed:sub(1, at + 3) .. struct.pack('<I4', count - given)
+                          .. ring.closed:sub(at + 8)
+          end
+          break
+        end
+      end
+    end
+    if given > 0 then
+      ring.total = max(ring.total - given, ring.count)
+      save(KEYS[i], ring)
+    end
+  end
+
+elseif operation == 'reset' then
+  for i = 1, #KEYS do redis.call('DEL', KEYS[i]) end
+
+elseif operation == 'slots' then
+  local _, period = terms(1)
+  local ring = load(KEYS[1], period)
+  for at = 1, #ring.closed, 8 do
+    local stamp, count = closed_slot(ring, at)
+    answer[#answer + 1] = struct.pack('<i8i8', stamp + period - now, count)
+  end
+  answer[#answer + 1] = struct.pack('<i8i8', ring.stamp + period - now, ring.count)
+
+elseif operation == 'read' then
+  -- A cluster node takes keys of several slots only if they are not declared.
+  local keys = #KEYS > 0 and KEYS or {unpack(ARGV, 4)}
+  for i = 1, #keys do
+    local ring = load(keys[i], (tonumber(keys[i]:match(':(%d+):{[^{]*$')) or 1) * 1000)
+    answer[i] = struct.pack('<i8i8i8', ring.quota, ring.total, wait_for(ring, ring.quota, 1))
+  end
+end
+
+return table.concat(answer)

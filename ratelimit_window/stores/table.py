@@ -1,0 +1,250 @@
+"""A hash table of rings in one block of memory. The caller holds the lock.
+
+    header | fingerprints | worths | limit names | records
+
+A counter may sit in either of two buckets, chosen by a salted hash, and goes into the
+emptier one. That fills nine tenths of the table before any bucket overflows, and the salt
+keeps clients from aiming at a bucket.
+"""
+
+import secrets
+from bisect import bisect_right
+from collections.abc import Sequence
+from hashlib import blake2b
+from mmap import mmap
+from struct import Struct
+from struct import error as StructError  # noqa: N812
+from zlib import crc32
+
+from ..core import clock, ring
+from ..core.windows import Charge, Refund, Verdict, Window, all_at_once
+from .base import INTERNAL, Counter
+
+VERSION = 1
+MAGIC = b"rlwindow"
+WAYS = 32
+
+HEADER = Struct("<8sII16s")  # magic, version, buckets, salt
+_DROPPED = Struct("<Q")  # follows the header
+_INDEX_AT = 64
+
+_NAMES, _NAME_SIZE = 4096, 100
+_LABEL = Struct("<II64s")  # checksum of the limit's name, period in seconds, client
+_RECORD = _LABEL.size + ring.SIZE
+
+# A worth is (expiry << 8 | rank). A full table gives up its lowest rank first.
+_BUSY, _FULL_AT_ONCE, _FULL, _REFUSED = 252, 253, 254, 255
+_rank = (255).__and__
+
+
+def buckets_for(counters: int) -> int:
+    return counters * 10 // 293 + 1
+
+
+def size_of(buckets: int) -> int:
+    return _INDEX_AT + _NAMES * _NAME_SIZE + buckets * WAYS * (16 + _RECORD)
+
+
+def new_header(buckets: int, salt: bytes | None = None) -> bytes:
+    return HEADER.pack(MAGIC, VERSION, buckets, salt or secrets.token_bytes(16))
+
+
+class Table:
+    def __init__(self, memory: mmap) -> None:
+        self.memory = memory
+        self.header = memory[: HEADER.size]
+        _, _, buckets, salt = HEADER.unpack(self.header)
+        self.buckets: int = buckets
+        self.salt: bytes = salt
+        self.ways = ways = self.buckets * WAYS
+        self._hasher = blake2b(self.salt, digest_size=8)
+        self._names_at = _INDEX_AT + ways * 16
+        self._rings_at = self._names_at + _NAMES * _NAME_SIZE + _LABEL.size
+        index: memoryview[int] = memoryview(memory)[_INDEX_AT : self._names_at].cast("Q")
+        self._fingerprints, self._worths = index[:ways], index[ways:]
+        self._checksums: dict[str, int] = {}
+
+    def hit(self, charges: Sequence[Charge], peek: bool) -> list[Verdict]:
+        now = clock.now()
+        if len(charges) == 1:
+            return [self._hit(charges[0], now, peek)]
+        return all_at_once(self._hit, charges, now, peek)
+
+    def refund(self, refunds: Sequence[Refund]) -> None:
+        for (window, client, cost), stamp in refunds:
+            way, _ = self._find(window, client)
+            if way >= 0:
+                ring.refund(self.memory, self._ring_at(way), window.period, stamp, cost)
+                used = self._hit((window, client, 0), clock.now(), True)[0]
+                if used < window.quota and not ring.terms(self.memory, self._ring_at(way))[1]:
+                    self._worths[way] = self._worths[way] >> 8 << 8 | min(used, _BUSY)
+
+    def reset(self, counters: Sequence[tuple[Window, str]]) -> None:
+        for window, client in counters:
+            way, _ = self._find(window, client)
+            if way >= 0:
+                self._fingerprints[way] = self._worths[way] = 0
+
+    def fill(self, window: Window, client: str, wait: int) -> None:
+        now = clock.now()
+        way, fingerprint = self._find(window, client)
+        if way >= 0 or (way := self._insert(fingerprint, window, client, now)) >= 0:
+            ring.fill(self.memory, self._ring_at(way), now, window, wait)
+            self._worths[way] = now + wait << 8 | _REFUSED
+
+    def slots(self, window: Window, client: str) -> list[tuple[int, int]]:
+        way, _ = self._find(window, client)
+        if way < 0:
+            return []
+        return ring.slots(self.memory, self._ring_at(way), clock.now(), window.period)
+
+    def names(self) -> dict[int, str]:
+        block = self.memory[self._names_at : self._names_at + _NAMES * _NAME_SIZE]
+        names = (
+            block[at : at + _NAME_SIZE].rstrip(b"\0") for at in range(0, len(block), _NAME_SIZE)
+        )
+        return {crc32(name): name.decode(errors="replace") for name in names if name}
+
+    def copy(self, start: int, stop: int) -> tuple[list[int], bytearray]:
+        """Worths and records of some ways, to be read by `counters` without the lock."""
+        stop = min(stop, self.ways)
+        records = self.memory[self._record_at(start) : self._record_at(stop)]
+        return self._worths[start:stop].tolist(), bytearray(records)
+
+    def live(self) -> int:
+        horizon = clock.now() << 8 | 255
+        return sum(map(horizon.__lt__, self._worths))
+
+    def dropped(self) -> int:
+        return int(_DROPPED.unpack_from(self.memory, HEADER.size)[0])
+
+    def adopt(self, old: "Table") -> None:
+        """Take over the live counters of a table with the same salt and another size."""
+        now = clock.now()
+        names = old.memory[old._names_at : old._record_at(0)]
+        self.memory[self._names_at : self._record_at(0)] = names
+        for source, worth in enumerate(old._worths):
+            if worth >> 8 > now and (way := self._vacate(old._fingerprints[source], now)) >= 0:
+                record = old.memory[old._record_at(source) : old._record_at(source + 1)]
+                self.memory[self._record_at(way) : self._record_at(way + 1)] = record
+                self._fingerprints[way], self._worths[way] = old._fingerprints[source], worth
+
+    def _hit(self, charge: Charge, now: int, peek: bool) -> Verdict:
+        window, client, cost = charge
+        way, fingerprint = self._find(window, client)
+        if way < 0:
+            if not peek and 0 < cost <= window.quota:
+                way = self._insert(fingerprint, window, client, now)
+            if way < 0:
+                return ring.hit(bytearray(ring.EMPTY), 0, now, window, cost, peek)
+        at = self._rings_at + way * _RECORD
+        try:
+            verdict = ring.hit(self.memory, at, now, window, cost, peek)
+        except StructError:  # numbers that no hit wrote: the record is corrupt
+            self.memory[at : at + len(ring.EMPTY)] = ring.EMPTY
+            verdict = ring.hit(self.memory, at, now, window, cost, peek)
+        used, wait, _, stamp = verdict
+        if stamp:
+            if used < window.quota:
+                rank = used if used < _BUSY else _BUSY
+            else:
+                rank = _FULL if used > cost else _FULL_AT_ONCE
+            self._worths[way] = (stamp + window.period << 8 | rank) & 0xFFFFFFFFFFFFFFFF
+        elif wait > 0 and not peek:
+            expiry = max(min(self._worths[way] >> 8, now + 2 * window.period), now + wait)
+            self._worths[way] = (expiry << 8 | _REFUSED) & 0xFFFFFFFFFFFFFFFF
+        return verdict
+
+    def _find(self, window: Window, client: str) -> tuple[int, int]:
+        """The counter's way, or -1, and its fingerprint."""
+        hasher = self._hasher.copy()
+        hasher.update((window.prefix + client).encode())
+        digest = hasher.digest()
+        fingerprint = int.from_bytes(digest, "little")
+        start = _INDEX_AT + fingerprint % self.buckets * 256
+        at = self.memory.find(digest, start, start + 256)
+        if at < 0:
+            start = _INDEX_AT + (fingerprint >> 32) % self.buckets * 256
+            at = self.memory.find(digest, start, start + 256)
+        return at - _INDEX_AT >> 3, fingerprint
+
+    def _insert(self, fingerprint: int, window: Window, client: str, now: int) -> int:
+        way = self._vacate(fingerprint, now)
+        if way >= 0:
+            checksum = self._checksums.get(window.name) or self._record_name(window.name)
+            start = _LABEL.pack(checksum, window.period // 1000, client.encode()) + ring.EMPTY
+            at = self._record_at(way)
+            # The fingerprint goes last, so that no one finds half a record.
+            self._fingerprints[way] = 0
+            self.memory[at : at + len(start)] = start
+            self._fingerprints[way] = fingerprint
+        return way
+
+    def _vacate(self, fingerprint: int, now: int) -> int:
+        """A way for a new counter, or -1 if both buckets hold only blocked clients."""
+        horizon = now << 8 | 255
+        start = fingerprint % self.buckets * WAYS
+        worths: list[int] = self._worths[start : start + WAYS].tolist()
+        ordered = sorted(worths)
+        free = bisect_right(ordered, horizon)
+        if free > WAYS // 2:
+            return start + worths.index(ordered[0])
+
+        other_start = (fingerprint >> 32) % self.buckets * WAYS
+        other: list[int] = self._worths[other_start : other_start + WAYS].tolist()
+        other_ordered = sorted(other)
+        if bisect_right(other_ordered, horizon) > free:
+            return other_start + other.index(other_ordered[0])
+        if free:
+            return start + worths.index(ordered[0])
+
+        _DROPPED.pack_into(self.memory, HEADER.size, self.dropped() + 1 & 0xFFFFFFFFFFFFFFFF)
+        least: int = min(ordered + other_ordered, key=_rank)
+        if _rank(least) >= _FULL:
+            return -1
+        return start + worths.index(least) if least in worths else other_start + other.index(least)
+
+    def _record_name(self, name: str) -> int:
+        """A record has room only for a checksum; the name itself is kept once, here."""
+        checksum, entry = crc32(name.encode()), name.encode().ljust(_NAME_SIZE, b"\0")
+        places = [self._names_at + (checksum + step) % _NAMES * _NAME_SIZE for step in range(32)]
+        usable = (entry, bytes(_NAME_SIZE))
+        at = next((at for at in places if self.memory[at : at + _NAME_SIZE] in usable), places[0])
+        self.memory[at : at + _NAME_SIZE] = entry
+        if len(self._checksums) >= _NAMES:
+            self._checksums.clear()
+        self._checksums[name] = checksum
+        return checksum
+
+    def _ring_at(self, way: int) -> int:
+        return self._rings_at + way * _RECORD
+
+    def _record_at(self, way: int) -> int:
+        return self._rings_at - _LABEL.size + way * _RECORD
+
+
+def counters(
+    worths: list[int], records: bytearray, names: dict[int, str], only: str | None
+) -> list[Counter]:
+    """The live counters in what `Table.copy` gave."""
+    now = clock.now()
+    wanted = None if only is None else crc32(only.encode())
+    windows: dict[tuple[int, int, int, int], Window] = {}
+    found = []
+    for way, worth in enumerate(worths):
+        if worth >> 8 <= now:
+            continue
+        checksum, seconds, label = _LABEL.unpack_from(records, way * _RECORD)
+        client = label.rstrip(b"\0").decode(errors="replace")
+        if wanted not in (None, checksum) or client.startswith(INTERNAL) or not seconds:
+            continue
+        at = way * _RECORD + _LABEL.size
+        quota, banned = ring.terms(records, at)
+        terms = checksum, quota, seconds * 1000, max(banned - now, 0)
+        window = windows.get(terms) or windows.setdefault(
+            terms, Window(only or names.get(checksum, f"{checksum:08x}"), *terms[1:])
+        )
+        used, wait, _, _ = ring.hit(records, at, now, window, 1, True)
+        if used or wait:
+            found.append(Counter(window.name, window.period, client, quota, used, wait))
+    return found
