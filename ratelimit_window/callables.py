@@ -1,0 +1,66 @@
+"""The functions that a developer passes as a rate, key, cost or count."""
+
+import inspect
+import re
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from django.utils.translation import gettext_noop
+
+from . import conf
+from .core.errors import Invalid
+
+_DOTTED = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+")
+
+
+class Dotted:
+    """Imported late, since its module may be the one being imported now. A check tries it."""
+
+    def __init__(self, path: str, parameters: tuple[str, ...]) -> None:
+        self.path = path
+        self._parameters = parameters
+
+    @cached_property
+    def function(self) -> Callable[..., Any]:
+        return _checked(conf.imported(self.path), self._parameters)
+
+    def __call__(self, *args: object) -> Any:
+        return self.function(*args)
+
+
+def as_callable(value: object, *parameters: str) -> Callable[..., Any] | None:
+    """None if the value is neither a function nor the dotted path of one."""
+    if isinstance(value, str) and _DOTTED.fullmatch(value):
+        return Dotted(value, parameters)
+    return _checked(value, parameters) if callable(value) else None
+
+
+def describe(function: object) -> str:
+    if isinstance(function, Dotted):
+        return function.path
+    return f"{getattr(function, '__name__', type(function).__name__)}()"
+
+
+def _checked(function: Any, parameters: tuple[str, ...]) -> Callable[..., Any]:
+    if inspect.iscoroutinefunction(function):
+        message = gettext_noop("%(name)s is async. Write a plain function; it may use the ORM.")
+        raise Invalid(message, name=describe(function))
+    check_signature(function, parameters)
+    return function  # type: ignore[no-any-return]
+
+
+def check_signature(function: Any, parameters: tuple[str, ...]) -> None:
+    try:
+        inspect.signature(function).bind(*parameters)
+    except TypeError:
+        raise Invalid(
+            gettext_noop(
+                "%(name)s must take (%(parameters)s). "
+                "If it was written for django-ratelimit, drop its `group` argument."
+            ),
+            name=describe(function),
+            parameters=", ".join(parameters),
+        ) from None
+    except ValueError:  # a built-in that does not tell
+        pass

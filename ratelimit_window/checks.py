@@ -1,0 +1,175 @@
+"""System checks: what would otherwise go wrong on a request."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.core import checks
+from django.core.checks import CheckMessage, Error
+from django.core.checks import Warning as Caution
+from django.core.exceptions import ImproperlyConfigured
+from django.utils.module_loading import import_string
+
+from . import conf, routes
+from .callables import check_signature
+from .core.errors import Invalid, blame
+from .naming import limits_in_code, limits_of
+from .snapshot import settings_rules
+from .stores.choice import cache_kind, store_class
+
+MIDDLEWARE = "ratelimit_window.middleware.RateLimitMiddleware"
+_AUTHENTICATION = "django.contrib.auth.middleware.AuthenticationMiddleware"
+_DJANGO_RATELIMIT = {
+    "RATELIMIT_USE_CACHE": 'Set RATELIMIT_WINDOW["CACHE"].',
+    "RATELIMIT_CACHE_PREFIX": "The cache's own KEY_PREFIX applies.",
+    "RATELIMIT_VIEW": 'Set RATELIMIT_WINDOW["REFUSAL_VIEW"], which takes (request, decision).',
+    "RATELIMIT_EXCEPTION_CLASS": 'A refusal is a 429, or RATELIMIT_WINDOW["REFUSAL_VIEW"].',
+    "RATELIMIT_FAIL_OPEN": 'Set RATELIMIT_WINDOW["ON_STORE_ERROR"].',
+    "RATELIMIT_IP_META_KEY": 'Set RATELIMIT_WINDOW["TRUSTED_PROXIES"] and ["PROXY_HEADER"].',
+    "RATELIMIT_IPV4_MASK": "An IPv4 address counts alone; pass a function as key for networks.",
+    "RATELIMIT_IPV6_MASK": "IPv6 counts by /64; pass a function as key for another size.",
+    "RATELIMIT_HASH_ALGORITHM": "Secret values are digested with a key from SECRET_KEY.",
+    "RATELIMIT_ENABLE": "In tests, use ratelimit_window.testing.ratelimits(off=True).",
+}
+
+
+@checks.register("ratelimit")
+def check_setup(**kwargs: Any) -> list[CheckMessage]:
+    try:
+        settings_rules()
+        limits_in_code()
+    except ImproperlyConfigured as error:
+        return [Error(str(error), id="ratelimit_window.E001")]
+    return [*_store(), *_limits(), *_url_keys(), *_middleware(), *_frameworks(), *_old_settings()]
+
+
+@checks.register("ratelimit", checks.Tags.security, deploy=True)
+def check_proxies(**kwargs: Any) -> list[CheckMessage]:
+    given = getattr(settings, conf.SETTING, {})
+    if not isinstance(given, dict) or given.get("TRUSTED_PROXIES") is not None:
+        return []
+    return [
+        Caution(
+            "TRUSTED_PROXIES is not set. Behind a proxy, all visitors would count as one client.",
+            hint='Set RATELIMIT_WINDOW["TRUSTED_PROXIES"] to the number of proxies in front of '
+            "the site, to a list of their networks, or to 0 if there are none.",
+            id="ratelimit_window.W001",
+        )
+    ]
+
+
+def middleware_position(path: str = MIDDLEWARE) -> int | None:
+    """Where a middleware, or a subclass of it, stands in MIDDLEWARE."""
+    for position, entry in enumerate(settings.MIDDLEWARE):
+        try:
+            bases = getattr(import_string(entry), "__mro__", ())
+        except ImportError:  # Django says so itself, when the server starts
+            continue
+        if any(f"{base.__module__}.{base.__name__}" == path for base in bases):
+            return position
+    return None
+
+
+def _store() -> Iterator[CheckMessage]:
+    options = conf.get()
+    try:
+        store_class(options.store, options.cache)
+    except (Invalid, ImportError) as error:
+        yield Error(f"{conf.SETTING}: {error}", id="ratelimit_window.E002")
+        return
+    if options.store == "cache" and cache_kind(options.cache) == "locmem":
+        yield Caution(
+            "A local-memory cache counts in each process apart, and keeps only 300 keys.",
+            hint='Use "STORE": "local", which all workers on the host share.',
+            id="ratelimit_window.W002",
+        )
+    if options.local_dir and not Path(options.local_dir).is_dir():
+        yield Caution(
+            f"LOCAL_DIR {options.local_dir!r} is not a directory.",
+            hint="Create it, writable by the server's user. Until then, each process counts apart.",
+            id="ratelimit_window.W003",
+        )
+
+
+def _limits() -> Iterator[CheckMessage]:
+    in_code = limits_in_code()
+    in_settings = [rule.limit for rule in settings_rules()]
+    for limit in *in_code.values(), *in_settings:
+        try:
+            limit.import_functions()
+        except Invalid as error:
+            yield Error(f"Limit {limit.name!r}: {error}", id="ratelimit_window.E003")
+    for limit in in_settings:
+        if limit.name in in_code:
+            yield Error(
+                f"LIMITS and the {in_code[limit.name].source} both use the name {limit.name!r}.",
+                hint="Rename one, or they will share a counter.",
+                id="ratelimit_window.E004",
+            )
+    if view := conf.get().refusal_view:
+        try:
+            with blame("REFUSAL_VIEW"):
+                check_signature(conf.imported(view), ("request", "decision"))
+        except Invalid as error:
+            yield Error(f"{conf.SETTING}: {error}", id="ratelimit_window.E003")
+
+
+def _url_keys() -> Iterator[CheckMessage]:
+    """A url: key that names no argument of any of its URLs would quietly count by address."""
+    patterns: dict[tuple[str, str], str] = {}
+    for route in routes.walk():
+        for limit in limits_of.__wrapped__(route.view):
+            for part in limit.key.parts:
+                if part.kind == "url":
+                    place = limit.name, part.text.removeprefix("url:")
+                    patterns[place] = patterns.get(place, "") + route.pattern
+    for (name, argument), pattern in patterns.items():
+        if f"<{argument}>" not in pattern and f":{argument}>" not in pattern:
+            yield Caution(
+                f"Limit {name!r} is keyed by url:{argument}, but its URL has no such argument.",
+                id="ratelimit_window.W005",
+            )
+
+
+def _middleware() -> Iterator[CheckMessage]:
+    ours, authentication = map(middleware_position, (MIDDLEWARE, _AUTHENTICATION))
+    rules = settings_rules()
+    needs_user = any(rule.needs_user for rule in rules)
+    if ours is None:
+        if rules:
+            yield Error(
+                "LIMITS is set, but the middleware that applies it is not installed.",
+                hint=f"Add {MIDDLEWARE!r} to MIDDLEWARE.",
+                id="ratelimit_window.E005",
+            )
+    elif authentication is not None and ours < authentication:
+        yield (Error if needs_user else Caution)(
+            "RateLimitMiddleware comes before AuthenticationMiddleware, so to its rules every "
+            "visitor is anonymous, and a rule can lock its own editor out of the admin.",
+            hint="Move RateLimitMiddleware below AuthenticationMiddleware.",
+            id="ratelimit_window.E006" if needs_user else "ratelimit_window.W004",
+        )
+
+
+def _frameworks() -> Iterator[CheckMessage]:
+    # By now the URLconf has imported each framework that the site uses.
+    has_rules = middleware_position(MIDDLEWARE) is not None
+    if "rest_framework.views" in sys.modules:
+        from .frameworks import drf
+
+        yield from drf.check(has_rules)
+    if "ninja" in sys.modules:
+        from .frameworks import ninja
+
+        yield from ninja.check(has_rules)
+
+
+def _old_settings() -> Iterator[CheckMessage]:
+    if "django_ratelimit" in sys.modules:  # still in use, so they still do something
+        return
+    for name, fix in _DJANGO_RATELIMIT.items():
+        if hasattr(settings, name):
+            message = f"{name} is a setting of django-ratelimit, and does nothing here."
+            yield Error(message, hint=f"Remove it. {fix}", id="ratelimit_window.E009")

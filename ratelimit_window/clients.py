@@ -1,0 +1,86 @@
+"""Clients: the short, safe text that says whom a counter belongs to.
+
+    192.0.2.7   2001:db8::/64   unknown    an address
+    user:42                                a signed-in user
+    global                                 everyone
+    #9f86d081884c7d659a2f                  a secret value, as a keyed digest
+    =bob                                   a revealed value, percent-encoded where unsafe
+    192.0.2.7,=bob                         a key of several parts
+
+No value can pass for another kind, or hold a character that means something to a store.
+"""
+
+import re
+import unicodedata
+from hashlib import blake2b
+from urllib.parse import quote, unquote
+
+from . import conf
+
+GLOBAL = "global"
+USER = "user:"
+SECRET = "#"
+REVEALED = "="
+SEPARATOR = ","
+
+MAX_BYTES = 64
+
+_CUT = "~"
+_MAX_NORMALISED = 1000  # Unicode normalisation is quadratic at worst
+_UNSAFE = re.compile(r"[^\w!$&'()+./:;<=>@^`|\"-]")
+
+
+def of_user(pk: object) -> str:
+    return _labelled(USER, str(pk))
+
+
+def of_value(value: str, reveal: bool) -> str:
+    return _labelled(REVEALED, value) if reveal else SECRET + _digest(value)
+
+
+def combine(parts: list[str]) -> str:
+    whole = SEPARATOR.join(parts)
+    return _shorten(whole, whole)
+
+
+def normalise(value: str) -> str:
+    """One spelling for all that a login form would take as the same name."""
+    value = " ".join(value.split())
+    if len(value) <= _MAX_NORMALISED and not value.isascii():
+        value = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", value).casefold())
+        value = " ".join(value.split())
+    return value.casefold()
+
+
+def display(client: str) -> str:
+    """For people. Characters that a terminal would act on stay encoded; HTML is not escaped."""
+    parts = (unquote(part.removeprefix(REVEALED)) for part in client.split(SEPARATOR))
+    return printable(" + ".join(parts))
+
+
+def printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else _encode(each) for each in text)
+
+
+def _labelled(label: str, value: str) -> str:
+    safe = _UNSAFE.sub(lambda match: _encode(match[0]), value[: MAX_BYTES + 1])
+    return _shorten(label + safe, value)
+
+
+def _shorten(client: str, whole: str) -> str:
+    encoded = client.encode()
+    if len(encoded) <= MAX_BYTES:
+        return client
+    end = _CUT + _digest(whole)
+    return encoded[: MAX_BYTES - len(end)].decode(errors="ignore") + end
+
+
+def _encode(character: str) -> str:
+    return "%7E" if character == _CUT else quote(character, safe="", errors="surrogatepass")
+
+
+def _digest(value: str) -> str:
+    data = value.encode(errors="surrogatepass")
+    return blake2b(data, key=conf.secret(), digest_size=10).hexdigest()

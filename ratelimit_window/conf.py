@@ -1,0 +1,144 @@
+"""The only reader of RATELIMIT_WINDOW: typed, validated, and read once."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.utils.encoding import force_bytes
+from django.utils.module_loading import import_string
+from django.utils.translation import gettext_noop
+
+from .core.addresses import NetworkMap, parse_networks
+from .core.errors import Invalid, blame, check_name, choose
+
+SETTING = "RATELIMIT_WINDOW"
+STORE_ERROR_POLICIES = ("local", "allow", "deny")
+MAX_HOPS = 20
+
+
+@dataclass(frozen=True)
+class Conf:
+    store: str = "auto"
+    cache: str = "default"
+    trusted_proxies: int | NetworkMap[bool] | None = None
+    proxy_header: str = "HTTP_X_FORWARDED_FOR"
+    limits: Sequence[Mapping[str, Any]] = ()
+    headers: str | None = "ratelimit"
+    refusal_view: str | None = None
+    on_store_error: str = "local"
+    timeout: float = 0.25
+    local_dir: str | None = None
+    local_counters: int = 50_000
+
+
+@cache
+def get() -> Conf:
+    given = getattr(settings, SETTING, {})
+    try:
+        _expect(given, Mapping, "a dict")
+        values: dict[str, Any] = {}
+        for name, value in given.items():
+            check_name(name, _PARSERS)
+            with blame(name):
+                values[name.lower()] = _PARSERS[name](value)
+    except Invalid as error:
+        raise ImproperlyConfigured(f"{SETTING}: {error}") from None
+    return Conf(**values)
+
+
+@cache
+def secret() -> bytes:
+    """The key of every digest."""
+    return blake2b(force_bytes(settings.SECRET_KEY), digest_size=32, person=b"ratelimit").digest()
+
+
+def forget() -> None:
+    get.cache_clear()
+    secret.cache_clear()
+
+
+def project() -> str:
+    """The same for a project's workers and its manage.py, and for no other project."""
+    place = ""
+    if not get().local_dir:  # a directory of its own also carries counts across release folders
+        names = os.environ.get("DJANGO_SETTINGS_MODULE"), getattr(settings, "ROOT_URLCONF", None)
+        module = sys.modules.get(names[0] or "__main__")
+        place = f"{Path(getattr(module, '__file__', None) or '').resolve().parent}|{names[1]}"
+    return blake2b(os.fsencode(place), key=secret(), digest_size=8).hexdigest()
+
+
+def testing() -> bool:
+    """Django's runner and pytest-django both call setup_test_environment()."""
+    utils = sys.modules.get("django.test.utils")
+    return hasattr(getattr(utils, "_TestState", None), "saved_data")
+
+
+def meta_name(header: object) -> str:
+    """A header's name in request.META."""
+    if not isinstance(header, str) or not re.fullmatch(r"[A-Za-z0-9_-]+", header.strip()):
+        raise Invalid(gettext_noop("%(value)s is not the name of a header."), header)
+    name = header.strip().upper().replace("-", "_")
+    return name if name.startswith("HTTP_") or name == "CONTENT_TYPE" else f"HTTP_{name}"
+
+
+def imported(path: str) -> Any:
+    try:
+        return import_string(path)
+    except ImportError as error:
+        message = gettext_noop("%(value)s cannot be imported: %(reason)s")
+        raise Invalid(message, path, reason=error) from error
+
+
+def _expect(value: Any, kind: Any, wanted: str) -> Any:
+    if isinstance(value, bool) or not isinstance(value, kind):
+        raise Invalid(gettext_noop("%(value)s is not %(wanted)s."), value, wanted=wanted)
+    return value
+
+
+def _between(value: Any, kind: Any, least: float, most: float) -> Any:
+    wanted = f"a number from {least} to {most}"
+    return _expect(value, kind if least <= _expect(value, kind, wanted) <= most else (), wanted)
+
+
+def _text(value: object) -> str:
+    return str(_expect(value, str, "a string")).strip()
+
+
+def _proxies(value: object) -> int | NetworkMap[bool] | None:
+    if value is None:
+        return None
+    if isinstance(value, str) and value.strip().isdecimal():  # as read from the environment
+        value = int(value)
+    if isinstance(_expect(value, int | str | list | tuple | set, "a number or a list"), int):
+        return int(_between(value, int, 0, MAX_HOPS))
+    return NetworkMap((network, True) for network in parse_networks(value)) or 0
+
+
+def _headers(value: object) -> str | None:
+    choice = choose(value, ("ratelimit", "x-ratelimit", "none")) if value else "none"
+    return None if choice == "none" else choice
+
+
+_PARSERS: dict[str, Callable[[Any], object]] = {
+    "STORE": lambda v: _text(v) if "." in _text(v) else choose(v, ("auto", "local", "cache")),
+    "CACHE": _text,
+    "TRUSTED_PROXIES": _proxies,
+    "PROXY_HEADER": meta_name,
+    "LIMITS": lambda value: [
+        _expect(each, Mapping, "a dict") for each in _expect(value, list | tuple, "a list")
+    ],
+    "HEADERS": _headers,
+    "REFUSAL_VIEW": lambda value: value and _text(value),
+    "ON_STORE_ERROR": lambda value: choose(value, STORE_ERROR_POLICIES),
+    "TIMEOUT": lambda value: _between(value, int | float, 0.001, 60),
+    "LOCAL_DIR": lambda value: value and os.fspath(_expect(value, str | os.PathLike, "a path")),
+    "LOCAL_COUNTERS": lambda value: _between(value, int, 1, 10_000_000),
+}

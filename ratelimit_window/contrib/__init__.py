@@ -1,0 +1,1 @@
+"""Adapters for other packages. Each needs its own extra."""

@@ -1,0 +1,51 @@
+"""Who the middleware leaves alone: exempt views, and the people who could mend a bad rule."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest
+
+from . import routes
+from .rules import CompiledRule
+
+_MARK = "ratelimit_exempt"
+# Besides this app's own: the admin pages that lead to them, or that they load.
+_ADMIN_PAGES = ("index", "app_list", "jsi18n")
+
+_any_marked = False
+_imported: set[object] = set()
+
+
+def mark(view: Callable[..., Any]) -> None:
+    global _any_marked
+    _any_marked = True
+    setattr(view, _MARK, True)
+
+
+def unless_exempt(request: HttpRequest, rules: Sequence[CompiledRule]) -> Sequence[CompiledRule]:
+    return [rule for rule in rules if rule.action != "limit"] if _is_exempt(request) else rules
+
+
+def _is_exempt(request: HttpRequest) -> bool:
+    # Most sites exempt no view, and need not resolve the URL. Only an imported URLconf can tell.
+    urlconf = getattr(request, "urlconf", None)
+    if urlconf not in _imported and hasattr(settings, "ROOT_URLCONF"):
+        routes.resolver_of(request).url_patterns  # noqa: B018
+        _imported.add(urlconf)
+    match = routes.resolve(request) if _any_marked else None
+    view = match and match.func
+    return hasattr(view, _MARK) or hasattr(routes.class_of(view), _MARK)
+
+
+def on_admin_page(request: HttpRequest) -> bool:
+    match = routes.resolve(request)
+    name = match.url_name if match and "admin" in match.app_names else None
+    return bool(name and (name.startswith("ratelimit_window_") or name in _ADMIN_PAGES))
+
+
+def is_editor(request: HttpRequest) -> bool:
+    user = getattr(request, "user", None)
+    return bool(
+        user and getattr(user, "is_staff", False) and user.has_perm("ratelimit_window.change_rule")
+    )

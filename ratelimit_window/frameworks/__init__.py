@@ -1,0 +1,48 @@
+"""REST framework and Ninja authenticate inside the view, after every middleware.
+
+So on a view that has one of our throttles, the middleware leaves the rules that depend on
+the user to that throttle.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import routes, runtime
+from ..exemptions import unless_exempt
+from ..rules import CompiledRule
+
+# Each framework in use adds a function of (view, HTTP method): will a throttle of ours run?
+throttled: list[Callable[[Any, str], bool]] = []
+
+
+def defer(request: Any, rules: Sequence[CompiledRule]) -> Sequence[CompiledRule]:
+    """The rules to apply now. The others wait on the request."""
+    request._ratelimit_deferred = ()
+    if not throttled or not (later := [rule for rule in rules if rule.needs_user]):
+        return rules
+    match = routes.resolve(request)
+    if not match or not any(test(match.func, request.method) for test in throttled):
+        return rules
+    if any(rule.action == "allow" for rule in later):  # it may lift all the others
+        later = list(rules)
+    request._ratelimit_deferred = later
+    return [rule for rule in rules if rule not in later]
+
+
+def take_deferred(request: Any, all_rules: bool = False) -> Sequence[CompiledRule]:
+    """Each rule is handed out once. With `all_rules`, also stand in for a missing middleware."""
+    rules: Sequence[CompiledRule] | None = getattr(request, "_ratelimit_deferred", None)
+    if rules is None and not all_rules:
+        return ()
+    request._ratelimit_deferred = ()
+    if rules is None and (
+        rules := (runtime.current or runtime.get()).snapshot.matcher.match(request)
+    ):
+        return unless_exempt(request, rules)
+    return rules
+
+
+def name_some(names: Sequence[str]) -> str:
+    """For a check's message."""
+    unique = list(dict.fromkeys(names))
+    return ", ".join(unique[:3]) + (f" and {len(unique) - 3} more" if len(unique) > 3 else "")

@@ -1,0 +1,181 @@
+"""The one way through, for every adapter:
+
+    decision = admit(request, limits)
+    try:
+        response = refuse(request, decision) if decision.refused else view(request)
+    finally:
+        release(request, decision, response)
+
+Layers nest: a decorator inside the middleware adds to the middleware's decision, and the
+outermost release settles for all of them. The async forms differ only in how they wait.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.contrib.auth.signals import user_logged_in
+from django.http import HttpRequest
+from django.http.response import HttpResponseBase
+
+from . import headers, plan, reporting, responses, runtime
+from .core.decision import Decision
+from .core.windows import Charge, Refund
+from .keys import UrlKwargs
+from .limits import COUNTS, Definition
+from .rules import CompiledRule
+from .runtime import Runtime
+
+
+def admit(
+    request: HttpRequest,
+    limits: Sequence[Definition],
+    url_kwargs: UrlKwargs = None,
+    rules: Sequence[CompiledRule] = (),
+) -> Decision:
+    site = runtime.current or runtime.get()
+    decision, charges = _plan(site, request, limits, url_kwargs, rules)
+    if charges:  # once another layer has refused, the rest only add their waits
+        decision.add(charges, site.store.hit(charges, decision.refused))
+    return _enter(request, decision)
+
+
+async def aadmit(
+    request: HttpRequest,
+    limits: Sequence[Definition],
+    url_kwargs: UrlKwargs = None,
+    rules: Sequence[CompiledRule] = (),
+) -> Decision:
+    site = runtime.current or await runtime.aget()
+    if plan.may_block(request, limits, rules):
+        decision, charges = await sync_to_async(_plan)(site, request, limits, url_kwargs, rules)
+    else:
+        decision, charges = _plan(site, request, limits, url_kwargs, rules)
+    if charges:
+        decision.add(charges, await site.store.ahit(charges, decision.refused))
+    return _enter(request, decision)
+
+
+def refuse(
+    request: HttpRequest,
+    decision: Decision,
+    ahead: Sequence[Definition] = (),
+    url_kwargs: UrlKwargs = None,
+) -> HttpResponseBase:
+    """`ahead` are the view's limits. One not reached yet may have the longer wait."""
+    if ahead and (unmet := _unmet(decision, ahead)):
+        site = runtime.current or runtime.get()
+        if charges := plan.charges_for(request, unmet, url_kwargs, site.snapshot, decision):
+            decision.add(charges, site.store.hit(charges, peek=True))
+    reporting.announce(request, decision)
+    return responses.refusal(request, decision)
+
+
+async def arefuse(
+    request: HttpRequest,
+    decision: Decision,
+    ahead: Sequence[Definition] = (),
+    url_kwargs: UrlKwargs = None,
+) -> HttpResponseBase:
+    unmet = _unmet(decision, ahead) if ahead else ()
+    if (
+        responses.runs_site_code(request)
+        or reporting.has_receivers()
+        or plan.may_block(request, unmet, ())
+    ):
+        return await sync_to_async(refuse)(request, decision, ahead, url_kwargs)
+    site = runtime.current or await runtime.aget()
+    if unmet and (charges := plan.charges_for(request, unmet, url_kwargs, site.snapshot, decision)):
+        decision.add(charges, await site.store.ahit(charges, peek=True))
+    return refuse(request, decision)
+
+
+def release(request: HttpRequest, decision: Decision, response: Any) -> None:
+    """The response is None if the view raised."""
+    decision.depth -= 1
+    if not decision.depth and decision.charges:
+        site = runtime.current or runtime.get()
+        if refunds := _settle(site, request, decision, response):
+            site.store.refund(refunds)
+
+
+async def arelease(request: HttpRequest, decision: Decision, response: Any) -> None:
+    decision.depth -= 1
+    if not decision.depth and decision.charges:
+        site = runtime.current or await runtime.aget()
+        for window, _, _ in decision.charges:
+            if window.counts and window.counts not in COUNTS.values():  # may use the ORM
+                refunds = await sync_to_async(_settle)(site, request, decision, response)
+                break
+        else:
+            refunds = _settle(site, request, decision, response)
+        if refunds:
+            await site.store.arefund(refunds)
+
+
+def _plan(
+    site: Runtime,
+    request: HttpRequest,
+    limits: Sequence[Definition],
+    url_kwargs: UrlKwargs,
+    rules: Sequence[CompiledRule],
+) -> tuple[Decision, list[Charge]]:
+    decision = getattr(request, "ratelimit", None)
+    if decision is None or not decision.depth:
+        decision = Decision()
+    if rules:
+        limits = [*limits, *plan.apply_rules(request, rules, site.snapshot, decision)]
+    return decision, plan.charges_for(request, limits, url_kwargs, site.snapshot, decision)
+
+
+def _enter(request: Any, decision: Decision) -> Decision:
+    decision.depth += 1
+    request = getattr(request, "_request", request)  # REST framework's wrapper reads through
+    request.ratelimit = decision
+    request.limited = decision.limited
+    return decision
+
+
+def _unmet(decision: Decision, limits: Sequence[Definition]) -> list[Definition]:
+    # A developer's function is not called early: it may count on the decorators before it.
+    met = {charge[0].name for charge in decision.charges}
+    return [each for each in limits if each.name not in met and each.block and not each.calls_out]
+
+
+def _settle(site: Runtime, request: HttpRequest, decision: Decision, response: Any) -> list[Refund]:
+    """Count the request, write its headers, and say which charges to give back."""
+    refunds: list[Refund] = []
+    charges = decision.charges
+    if len(charges) == 1 and not decision.exceeded and not charges[0][0].counts:
+        site.tally.admitted[charges[0][0].name] += 1
+    else:
+        site.record(decision)
+        refunds = _refunds(request, decision, response)
+    if site.conf.headers:
+        headers.add(response, decision, site.conf.headers)
+    return refunds
+
+
+def _refunds(request: HttpRequest, decision: Decision, response: Any) -> list[Refund]:
+    refunds = []
+    counted: dict[object, object] = {None: True}
+    verdicts = list(decision.verdicts)
+    for position, (charge, (used, wait, reset, stamp)) in enumerate(decision.entries()):
+        if not stamp:
+            continue
+        counts = charge[0].counts
+        if counts and counts not in counted and not decision.refused:
+            counted[counts] = response is None or counts(request, response)
+        if decision.refused or not counted[counts]:
+            refunds.append((charge, stamp))
+            verdicts[position] = used - charge[2], wait, reset, 0
+    decision.verdicts = verdicts
+    return refunds
+
+
+def _signed_in(request: HttpRequest | None = None, **kwargs: Any) -> None:
+    if (decision := getattr(request, "ratelimit", None)) is not None and decision.depth:
+        decision.signed_in = True
+
+
+user_logged_in.connect(_signed_in)

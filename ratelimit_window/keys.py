@@ -1,0 +1,122 @@
+"""Keys: how a limit tells one client from another."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+from django.http import HttpRequest
+from django.utils.translation import gettext_noop
+
+from . import clients, conf, proxies, routes, submitted
+from .callables import as_callable, describe
+from .core.errors import Invalid
+
+KeyPart: TypeAlias = str | Callable[[Any], object]
+UrlKwargs: TypeAlias = Mapping[str, Any] | None
+Reader: TypeAlias = Callable[[HttpRequest, UrlKwargs], str]
+
+MAX_PARTS = 5
+SUBMITTED = frozenset({"get", "post"})
+
+
+class Part(NamedTuple):
+    kind: str  # ip, user, global, header, cookie, get, post, url or callable
+    text: str
+    read: Reader
+    function: object = None
+
+
+class Key:
+    def __init__(self, value: object, reveal: bool = False) -> None:
+        if isinstance(value, str):
+            value = [part for part in value.split(",") if part.strip()]
+        given = value if isinstance(value, tuple | list) else [value]
+        if not 0 < len(given) <= MAX_PARTS:
+            raise Invalid(gettext_noop("A key has from 1 to %(most)d parts."), most=MAX_PARTS)
+        self.reveal = reveal
+        self.parts = [_parse(part, reveal) for part in given]
+        self.kinds = frozenset(part.kind for part in self.parts)
+        self.client: Reader = self.parts[0].read if len(self.parts) == 1 else self._combined
+
+    def __str__(self) -> str:
+        return ", ".join(part.text for part in self.parts)
+
+    def _combined(self, request: HttpRequest, url_kwargs: UrlKwargs) -> str:
+        return clients.combine([part.read(request, url_kwargs) for part in self.parts])
+
+
+def signed_in_user(request: HttpRequest) -> Any:
+    """None for an anonymous visitor."""
+    # Ninja leaves what it authenticated in request.auth; REST framework a token there.
+    user = getattr(request, "auth", None)
+    if not getattr(user, "is_authenticated", False):
+        user = getattr(request, "user", None)
+    return user if user is not None and user.is_authenticated else None
+
+
+def client_of(value: object, reveal: bool) -> str:
+    """The client for what a key function returned or `Limit.hit` was given; "" for nothing."""
+    if hasattr(value, "is_authenticated"):
+        return clients.of_user(value.pk) if value.is_authenticated else ""  # type: ignore[attr-defined]
+    value = getattr(value, "pk", value)  # a model's str() need not be unique
+    if isinstance(value, bytes):
+        value = value.decode(errors="surrogateescape")
+    text = "" if value is None else str(value).strip()
+    return text and clients.of_value(text, reveal)
+
+
+def _parse(value: Any, reveal: bool) -> Part:
+    if function := as_callable(value.strip() if isinstance(value, str) else value, "request"):
+        read = partial(_value, lambda request, _: function(request), reveal)
+        return Part("callable", describe(function), read, function)
+    kind, colon, name = (part.strip() for part in str(value).partition(":"))
+    kind = kind.lower()
+    if not colon and kind in _PLAIN:
+        kind = kind.removesuffix("_or_ip")
+        return Part(kind, kind, _PLAIN[kind])
+    if name and name.isprintable() and kind in _NAMED:
+        source = partial(_NAMED[kind], conf.meta_name(name) if kind == "header" else name)
+        return Part(kind, f"{kind}:{name}", partial(_value, source, reveal))
+    raise Invalid(
+        gettext_noop(
+            "%(value)s is not a key. Use ip, user, global, header:NAME, cookie:NAME, "
+            "get:NAME, post:NAME or url:NAME."
+        ),
+        value,
+    )
+
+
+def _value(
+    source: Callable[[HttpRequest, UrlKwargs], object],
+    reveal: bool,
+    request: HttpRequest,
+    url_kwargs: UrlKwargs,
+) -> str:
+    return client_of(source(request, url_kwargs), reveal) or proxies.client(request)
+
+
+def _user(request: HttpRequest, url_kwargs: UrlKwargs) -> str:
+    user = signed_in_user(request)
+    return proxies.client(request) if user is None else clients.of_user(user.pk)
+
+
+def _url_argument(name: str, request: HttpRequest, url_kwargs: UrlKwargs) -> object:
+    if not url_kwargs or name not in url_kwargs:
+        match = routes.resolve(request)
+        url_kwargs = match.kwargs if match else {}
+    return url_kwargs.get(name)
+
+
+_PLAIN: dict[str, Reader] = {
+    "ip": proxies.client,
+    "user": _user,
+    "user_or_ip": _user,
+    "global": lambda request, _: clients.GLOBAL,
+}
+_NAMED: dict[str, Callable[[str, HttpRequest, UrlKwargs], object]] = {
+    "header": lambda name, request, _: request.META.get(name),
+    "cookie": lambda name, request, _: request.COOKIES.get(name),
+    "get": lambda name, request, _: clients.normalise(submitted.query_field(request, name)),
+    "post": lambda name, request, _: clients.normalise(submitted.body_field(request, name)),
+    "url": _url_argument,
+}

@@ -1,0 +1,168 @@
+"""A limit's definition, validated once, wherever it was written."""
+
+import copy
+import math
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+from weakref import WeakValueDictionary
+from zlib import crc32
+
+from django.utils.translation import gettext_noop
+
+from . import conf
+from .callables import Dotted, as_callable, describe
+from .core.errors import Invalid, blame, choose
+from .core.rates import MAX_QUOTA, Rate, format_duration, format_rates, parse_duration, parse_rates
+from .core.windows import Window
+from .keys import SUBMITTED, Key
+
+MAX_NAME = 100
+METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT", "QUERY")
+UNSAFE = ("DELETE", "PATCH", "POST", "PUT")
+MODES = ("enforce", "watch", "off")
+
+_NAME = re.compile(rf"[A-Za-z0-9_.:-]{{1,{MAX_NAME}}}")
+
+COUNTS: dict[str, Callable[[Any, Any], object] | None] = {
+    "all": None,
+    "errors": lambda request, response: getattr(response, "status_code", 200) >= 400,
+    "failed_logins": lambda request, response: not request.ratelimit.signed_in,
+}
+
+# The limits written in code, by name, for as long as their views or owners live.
+in_code: WeakValueDictionary[str, "Definition"] = WeakValueDictionary()
+
+
+class Definition:
+    """Takes the decorator's arguments. `named` completes it."""
+
+    def __init__(
+        self,
+        rate: object,
+        *,
+        key: object = "ip",
+        method: object = None,
+        cost: object = 1,
+        count: object = "all",
+        ban: object = None,
+        block: bool = True,
+        reveal: bool = False,
+        on_store_error: str | None = None,
+        mode: str = "enforce",
+    ) -> None:
+        with blame("rate"):
+            self.rate_of = as_callable(rate, "request")
+            self.rates = () if self.rate_of or rate is None else parse_rates(rate)
+        with blame("key"):
+            self.key = Key(key, reveal)
+        with blame("method"):
+            self.methods = parse_methods(method)
+        with blame("cost"):
+            self.cost_of = as_callable(cost, "request")
+            self.cost = 1 if self.cost_of else _parse_cost(cost)
+        with blame("count"):
+            own = as_callable(count, "request", "response")
+            self.count = describe(own) if own else choose(count, COUNTS)
+            self.counts = own or COUNTS[self.count]
+        with blame("ban"):
+            self.ban = parse_duration(ban) if ban else 0
+        with blame("on_store_error"):
+            policies = conf.STORE_ERROR_POLICIES
+            self.on_store_error = on_store_error and choose(on_store_error, policies)
+        with blame("mode"):
+            self.mode = choose(mode, MODES)
+        self.block = block
+        self.needs_user = "user" in self.key.kinds
+        # Planning it runs a developer's function, which may use the ORM.
+        self.calls_out = bool(self.rate_of or self.cost_of or "callable" in self.key.kinds)
+        self.name = self.source = ""
+        self.windows: tuple[Window, ...] = ()
+
+    def named(self, name: object, source: str) -> "Definition":
+        """A copy with a name. `source` tells an operator where it is defined."""
+        named = copy.copy(self)
+        with blame("name"):
+            named.name = parse_name(name)
+        named.source = source
+        named.windows = _windows(named, self.rates, self.mode)
+        return named
+
+    def windows_for(self, rates: tuple[Rate, ...], mode: str) -> tuple[Window, ...]:
+        return _remembered_windows(self, rates, mode)
+
+    def rates_for(self, request: object) -> tuple[Rate, ...]:
+        if not self.rate_of:
+            return self.rates
+        rate = self.rate_of(request)
+        return () if rate is None else _remembered_rates(rate)
+
+    @property
+    def rate(self) -> str:
+        return describe(self.rate_of) if self.rate_of else format_rates(self.rates)
+
+    def import_functions(self) -> None:
+        """Raise Invalid now for a dotted path that a request would trip over."""
+        parts = (part.function for part in self.key.parts)
+        for function in self.rate_of, self.cost_of, self.counts, *parts:
+            if isinstance(function, Dotted):
+                function.function  # noqa: B018
+
+
+def parse_name(name: object) -> str:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise Invalid(
+            gettext_noop(
+                "%(value)s is not a name. Use up to 100 ASCII letters, digits, dots, colons, "
+                "hyphens and underscores."
+            ),
+            name,
+        )
+    return name
+
+
+def parse_methods(value: object) -> frozenset[str] | None:
+    """None for every method. GET takes in HEAD, which runs the same view."""
+    given = value if isinstance(value, list | tuple | set | frozenset) else [value or ""]
+    words = [word for each in given for word in re.findall(r"[^\s,;]+", str(each))]
+    methods = {choose(word, METHODS) for word in words}
+    return frozenset(methods | {"HEAD"} if "GET" in methods else methods) or None
+
+
+def usable_cost(value: Any) -> int:
+    """A cost may come from a client, so any value is made a charge: none is free."""
+    try:
+        return min(max(math.ceil(float(1 if value is None else value)), 1), MAX_QUOTA + 1)
+    except (ValueError, TypeError, OverflowError):
+        return MAX_QUOTA + 1
+
+
+def _parse_cost(value: object) -> int:
+    if type(value) is not int or not 1 <= value <= MAX_QUOTA:
+        raise Invalid(gettext_noop("%(value)s is not a whole number from 1 to 1000000000."), value)
+    return value
+
+
+def _windows(limit: Definition, rates: tuple[Rate, ...], mode: str) -> tuple[Window, ...]:
+    watch = mode == "watch"
+    return tuple(
+        Window(
+            limit.name,
+            rate.quota,
+            rate.seconds * 1000,
+            ban=limit.ban * 1000,
+            group=0 if limit.block and not watch else crc32(limit.name.encode()) + 1,
+            label=f"{limit.name}/{format_duration(rate.seconds)}" if len(rates) > 1 else "",
+            watch=watch,
+            # Headers about a submitted username would show that person's activity to anyone.
+            advertised=not watch and not limit.key.kinds & SUBMITTED,
+            on_store_error=limit.on_store_error,
+            counts=limit.counts,
+        )
+        for rate in (() if mode == "off" else rates)
+    )
+
+
+_remembered_windows = lru_cache(maxsize=2048)(_windows)
+_remembered_rates = lru_cache(maxsize=512)(parse_rates)

@@ -1,0 +1,207 @@
+"""Rules and overrides as operators store them."""
+
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from django.apps import apps
+from django.core.exceptions import ValidationError
+from django.db import models, router
+from django.db.models.signals import post_delete, post_migrate, post_save, pre_save
+from django.utils.translation import gettext, gettext_noop
+from django.utils.translation import gettext_lazy as _
+
+from . import clients, limits, runtime
+from .core.errors import Invalid, blame
+from .core.rates import format_duration, format_rates
+from .naming import limits_in_code
+from .rules import FIELDS, CompiledRule
+from .snapshot import OVERRIDE_FIELDS, CompiledOverride, compile_stored, settings_rules
+
+M = TypeVar("M", bound=models.Model)
+
+
+class Mode(models.TextChoices):
+    ENFORCE = "enforce", _("Enforce")
+    WATCH = "watch", _("Watch")
+    OFF = "off", _("Off")
+
+
+class AnnouncingQuerySet(models.QuerySet[M]):
+    """Bulk writes send no signal, so they tell the workers themselves."""
+
+    def update(self, **kwargs: Any) -> int:
+        rows = super().update(**kwargs)
+        self._announce()
+        return rows
+
+    def bulk_create(self, *args: Any, **kwargs: Any) -> list[M]:
+        created = super().bulk_create(*args, **kwargs)
+        self._announce()
+        return created
+
+    def _announce(self) -> None:
+        runtime.rules_changed(self._db or router.db_for_write(self.model))  # type: ignore[attr-defined]
+
+
+class Rule(models.Model):
+    name = models.SlugField(_("name"), max_length=limits.MAX_NAME, unique=True)
+    description = models.TextField(_("description"), blank=True)
+    mode = models.CharField(_("mode"), max_length=10, choices=Mode, default="enforce")
+    action = models.CharField(
+        _("action"),
+        max_length=10,
+        choices={"limit": _("Limit"), "allow": _("Allow"), "block": _("Block")},
+        default="limit",
+    )
+    starts = models.DateTimeField(_("starts"), null=True, blank=True)
+    expires = models.DateTimeField(_("expires"), null=True, blank=True)
+
+    rate = models.CharField(_("rate"), max_length=200, blank=True)
+    key = models.CharField(_("key"), max_length=200, default="ip")
+    cost = models.PositiveIntegerField(_("cost"), default=1)
+    count = models.CharField(
+        _("count"),
+        max_length=20,
+        choices={
+            "all": _("All requests"),
+            "errors": _("Errors only"),
+            "failed_logins": _("Failed logins only"),
+        },
+        default="all",
+    )
+    ban = models.CharField(_("ban"), max_length=30, blank=True)
+    reveal = models.BooleanField(_("reveal key values"), default=False)
+
+    path = models.CharField(_("path"), max_length=500, blank=True)
+    url_name = models.CharField(_("URL name"), max_length=200, blank=True)
+    method = models.CharField(_("methods"), max_length=100, blank=True)
+    host = models.CharField(_("host"), max_length=255, blank=True)
+    networks = models.TextField(_("client networks"), blank=True)
+    users = models.CharField(
+        _("visitors"),
+        max_length=10,
+        choices={"anonymous": _("Anonymous only"), "signed_in": _("Signed in only")},
+        blank=True,
+    )
+    # By name, so that this app needs no auth app and a rule means the same on every site.
+    group = models.CharField(_("group"), max_length=150, blank=True)
+
+    objects = AnnouncingQuerySet["Rule"].as_manager()
+
+    class Meta:
+        verbose_name = _("rule")
+        verbose_name_plural = _("rules")
+        ordering = ("name",)
+        permissions = (
+            ("view_counters", "Can view live counters"),
+            ("reset_counters", "Can reset counters"),
+            ("block_clients", "Can block clients"),
+        )
+
+    def __str__(self) -> str:
+        return self.name
+
+    def compile(self, taken: Container[str] = ()) -> CompiledRule:
+        """Raises Invalid for a rule that the workers would skip."""
+        return compile_stored({name: getattr(self, name) for name in FIELDS}, taken)
+
+    def clean(self) -> None:
+        self.tidy(taken_names(), group_names())
+
+    def tidy(self, taken: Container[str], groups: Container[str]) -> None:
+        """Validate, and give each field its usual spelling."""
+        with as_validation_error():
+            rule = self.compile(taken)
+            with blame("group"):
+                if rule.group and rule.group not in groups:
+                    raise Invalid(gettext_noop("There is no group called %(value)s."), rule.group)
+        limit = rule.limit
+        if rule.action == "limit":
+            self.rate, self.key = limit.rate, str(limit.key)
+            self.ban = format_duration(limit.ban) if limit.ban else ""
+        self.path = rule.path.text if rule.path else ""
+        self.method = ", ".join(each for each in limits.METHODS if each in self.method.upper())
+        self.host, self.url_name, self.group = rule.host, rule.url_name, rule.group
+        self.networks = "\n".join(filter(None, map(str.strip, self.networks.splitlines())))
+
+
+class Override(models.Model):
+    limit = models.CharField(_("limit"), max_length=limits.MAX_NAME)
+    # In the form of clients.py, so a secret value is only ever a digest. Empty for everyone.
+    client = models.CharField(_("client"), max_length=clients.MAX_BYTES, blank=True)
+    rate = models.CharField(_("rate"), max_length=200, blank=True)
+    mode = models.CharField(_("mode"), max_length=10, choices=Mode, blank=True)
+    reason = models.TextField(_("reason"), blank=True)
+    expires = models.DateTimeField(_("expires"), null=True, blank=True)
+
+    objects = AnnouncingQuerySet["Override"].as_manager()
+
+    class Meta:
+        verbose_name = _("override")
+        verbose_name_plural = _("overrides")
+        ordering = ("limit", "client")
+        constraints = (
+            models.UniqueConstraint(fields=["limit", "client"], name="ratelimit_one_override"),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.limit} ({clients.display(self.client) or gettext('everyone')})"
+
+    def compile(self) -> CompiledOverride:
+        """Raises Invalid for an override that the workers would skip."""
+        return CompiledOverride.parse({name: getattr(self, name) for name in OVERRIDE_FIELDS})
+
+    def clean(self) -> None:
+        with as_validation_error():
+            self.rate = format_rates(self.compile().rates)
+
+
+def taken_names() -> set[str]:
+    """The names that no stored rule may have."""
+    return {*limits_in_code(), *(rule.name for rule in settings_rules())}
+
+
+def group_names() -> list[str]:
+    if not apps.is_installed("django.contrib.auth"):
+        return []
+    return list(
+        apps.get_model("auth.Group").objects.order_by("name").values_list("name", flat=True)
+    )
+
+
+def translated(error: Invalid) -> str:
+    return gettext(error.template) % error.params
+
+
+@contextmanager
+def as_validation_error() -> Iterator[None]:
+    try:
+        yield
+    except Invalid as error:
+        raise ValidationError({error.field: translated(error)}) from None
+
+
+def _written(using: str, **kwargs: Any) -> None:
+    runtime.rules_changed(using)
+
+
+def _migrated(app_config: Any, using: str, **kwargs: Any) -> None:
+    if app_config.name == __package__:
+        runtime.tables_changed()
+
+
+def _follow_renamed_group(sender: Any, instance: Any, using: str, raw: bool, **kwargs: Any) -> None:
+    if raw or instance.pk is None:
+        return
+    before = sender.objects.using(using).filter(pk=instance.pk).exclude(name=instance.name).first()
+    if before:
+        Rule.objects.filter(group=before.name).update(group=instance.name)
+
+
+if apps.is_installed("django.contrib.auth"):
+    pre_save.connect(_follow_renamed_group, "auth.Group")
+for _model in Rule, Override:
+    post_save.connect(_written, _model)
+    post_delete.connect(_written, _model)
+post_migrate.connect(_migrated)

@@ -1,0 +1,104 @@
+"""From a request to its charges: which limits, which client, what cost. No store is asked."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.http import HttpRequest
+from django.utils.functional import SimpleLazyObject, empty
+
+from . import submitted
+from .core.decision import Decision
+from .core.windows import FORBIDDEN, Charge
+from .keys import UrlKwargs
+from .limits import Definition, usable_cost
+from .rules import CompiledRule
+from .snapshot import Snapshot
+
+
+def charges_for(
+    request: HttpRequest,
+    limits: Sequence[Definition],
+    url_kwargs: UrlKwargs,
+    snapshot: Snapshot,
+    decision: Decision,
+) -> list[Charge]:
+    method = request.method
+    charges: list[Charge] = []
+    if decision.exempt or (method == "OPTIONS" and is_preflight(request)):
+        return charges
+    for limit in limits:
+        if limit.methods and method not in limit.methods:
+            continue
+        if limit.name in snapshot.overrides:
+            client = limit.key.client(request, url_kwargs)
+            windows = snapshot.windows(limit, client, request)
+        else:
+            # A request that has no rate may well lack what the key and the cost need.
+            windows = snapshot.windows(limit, "", request) if limit.rate_of else limit.windows
+            client = limit.key.client(request, url_kwargs) if windows else ""
+        cost = usable_cost(limit.cost_of(request)) if limit.cost_of and windows else limit.cost
+        for window in windows:
+            charges.append((window, client, cost))  # noqa: PERF401 - a generator is slower
+    if decision.charges or len(limits) > 1:
+        return _once_each(charges, decision)
+    return charges
+
+
+def apply_rules(
+    request: HttpRequest, rules: Sequence[CompiledRule], snapshot: Snapshot, decision: Decision
+) -> list[Definition]:
+    """Put what allow and block rules say into the decision; the limits are what is left."""
+    ruling = snapshot.rule_on(request, rules)
+    if ruling.allowed_by:
+        decision.exempt = True
+    for rule, mode in ruling.blocks:
+        [window] = rule.limit.windows_for(rule.limit.rates, mode)
+        decision.add([(window, rule.limit.key.client(request, None), 1)], [(0, FORBIDDEN, 0, 0)])
+    return ruling.limits
+
+
+def is_preflight(request: HttpRequest) -> bool:
+    meta = request.META
+    has_body = meta.get("CONTENT_LENGTH") not in (None, "", "0") or "HTTP_TRANSFER_ENCODING" in meta
+    return "HTTP_ORIGIN" in meta and "HTTP_ACCESS_CONTROL_REQUEST_METHOD" in meta and not has_body
+
+
+def may_block(
+    request: HttpRequest, limits: Sequence[Definition], rules: Sequence[CompiledRule]
+) -> bool:
+    """Could planning wait for I/O, and so stall an event loop?"""
+    for rule in rules:
+        if rule.group or (rule.asks_user and _user_needs_query(request)):
+            return True
+    for limit in [*limits, *(rule.limit for rule in rules)] if rules else limits:
+        if (
+            limit.calls_out
+            or (limit.needs_user and _user_needs_query(request))
+            or ("post" in limit.key.kinds and submitted.is_large(request))
+        ):
+            return True
+    return False
+
+
+def _user_needs_query(request: Any) -> bool:
+    user = vars(request).get("user")
+    if type(user) is not SimpleLazyObject or vars(user)["_wrapped"] is not empty:
+        return False
+    # Django's own lazy user is anonymous, with no query, when there is no session.
+    from_django = vars(user)["_setupfunc"].__module__ == "django.contrib.auth.middleware"
+    return not from_django or request.session.session_key is not None
+
+
+def _once_each(charges: list[Charge], decision: Decision) -> list[Charge]:
+    """Limits that share a name share a counter, and a request is charged to it once."""
+    unique: dict[tuple[str, str], Charge] = {}
+    for charge in charges:
+        window, client, cost = charge
+        if other := unique.get((window.prefix, client)):
+            stricter = min(window, other[0], key=lambda each: (each.group, each.quota))
+            charge = stricter, client, max(cost, other[2])  # noqa: PLW2901
+        unique[window.prefix, client] = charge
+    for (window, client, _), (_, _, _, stamp) in decision.entries():
+        if stamp and (again := unique.get((window.prefix, client))):
+            unique[window.prefix, client] = again[0], client, 0
+    return list(unique.values())

@@ -1,0 +1,87 @@
+"""The address that a request came from, believing only the proxies that the settings trust."""
+
+import ipaddress
+import logging
+import re
+from functools import lru_cache
+from typing import Any
+
+from django.http import HttpRequest
+
+from . import conf
+from .core.addresses import MAX_TEXT, address_client, format_address, parse_address
+
+logger = logging.getLogger("ratelimit_window")
+
+_FORWARDED_FOR = re.compile(r'(?:^|;)\s*for="?([^";]*)', re.IGNORECASE)
+
+_advised = False
+
+
+def address(request: HttpRequest) -> bytes | None:
+    return _parse(_source(request.META))
+
+
+def client(request: HttpRequest, url_kwargs: object = None) -> str:
+    text = _source(request.META)
+    return _client(text if len(text) <= MAX_TEXT else "")
+
+
+def forget() -> None:
+    global _advised
+    _advised = False
+
+
+def _source(meta: dict[str, Any]) -> str:
+    peer: str = meta.get("REMOTE_ADDR") or ""
+    settings = conf.get()
+    if settings.proxy_header not in meta:
+        return peer
+    trusted = settings.trusted_proxies
+    if not trusted:
+        if trusted is None and not _advised:
+            _advise(peer)
+        return peer
+
+    # Each proxy appends whom it heard from, so only the right end can be believed.
+    hops: list[str] = str(meta[settings.proxy_header]).rsplit(",", conf.MAX_HOPS)[-conf.MAX_HOPS :]
+    source = peer
+    for passed, hop in enumerate(reversed(hops)):
+        if isinstance(trusted, int):
+            if passed == trusted:
+                break
+        elif source and not trusted.get(_parse(source)):  # no address: a unix socket
+            break
+        if settings.proxy_header == "HTTP_FORWARDED":
+            match = _FORWARDED_FOR.search(hop[:1000])
+            hop = match[1] if match else ""  # noqa: PLW2901
+        source = hop.strip() or "unknown"
+    return source
+
+
+def _parse(text: str) -> bytes | None:
+    return parse_address(text) if len(text) <= MAX_TEXT else None
+
+
+@lru_cache(maxsize=4096)
+def _client(text: str) -> str:
+    return address_client(parse_address(text))
+
+
+def _advise(peer: str) -> None:
+    global _advised
+    parsed = _parse(peer)
+    if parsed is None or _is_private(parsed):
+        _advised = True
+        logger.warning(
+            "A request from %s has a forwarded address, which is ignored: all visitors behind "
+            "that proxy count as one client. If it is your proxy, set "
+            'RATELIMIT_WINDOW = {"TRUSTED_PROXIES": 1}, or the number of proxies in front of '
+            "the site. If there is none, set it to 0.",
+            format_address(parsed),
+        )
+
+
+@lru_cache(maxsize=256)
+def _is_private(address: bytes) -> bool:
+    return not ipaddress.ip_address(address).is_global

@@ -1,0 +1,61 @@
+"""What the URLconf says, for code that runs before Django has resolved the request."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from django.conf import settings
+from django.http import HttpRequest
+from django.urls import Resolver404, ResolverMatch, URLResolver, get_resolver
+from django.utils.translation import get_language
+
+_MAX_REMEMBERED = 300  # characters of a path
+
+
+class Route(NamedTuple):
+    pattern: str  # as written, with its parents': "api/items/<int:pk>/"
+    name: str  # with its namespaces; "" if it has none
+    view: Callable[..., Any]
+
+
+def resolver_of(request: HttpRequest) -> URLResolver:
+    return get_resolver(getattr(request, "urlconf", None))
+
+
+def resolve(request: HttpRequest) -> ResolverMatch | None:
+    """None for a 404."""
+    if request.resolver_match or not hasattr(settings, "ROOT_URLCONF"):
+        return request.resolver_match
+    path = request.path_info
+    look_up = _resolve if len(path) <= _MAX_REMEMBERED else _resolve.__wrapped__
+    return look_up(resolver_of(request), path, get_language())
+
+
+def class_of(view: Any) -> Any:
+    """The class behind a view function, or None."""
+    if isinstance(view, type):
+        return view
+    return getattr(view, "view_class", None) or getattr(view, "cls", None)
+
+
+def walk() -> Iterator[Route]:
+    if getattr(settings, "ROOT_URLCONF", None):
+        yield from _walk(get_resolver().url_patterns, "", "")
+
+
+@lru_cache(maxsize=1024)
+def _resolve(resolver: URLResolver, path: str, language: str) -> ResolverMatch | None:
+    try:
+        return resolver.resolve(path)
+    except Resolver404:
+        return None
+
+
+def _walk(patterns: Iterable[Any], parent: str, namespace: str) -> Iterator[Route]:
+    for entry in patterns:
+        pattern = parent + str(entry.pattern).removeprefix("^")
+        if isinstance(entry, URLResolver):
+            inner = f"{namespace}{entry.namespace}:" if entry.namespace else namespace
+            yield from _walk(entry.url_patterns, pattern, inner)
+        else:
+            yield Route(pattern, namespace + entry.name if entry.name else "", entry.callback)

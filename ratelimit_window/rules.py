@@ -1,0 +1,221 @@
+"""Rules, from settings or the database: one shape, one validation, one matcher."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date, datetime
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from django.http import HttpRequest
+from django.http.request import split_domain_port, validate_host
+from django.utils.translation import gettext_noop
+
+from . import proxies, routes
+from .callables import Dotted
+from .core import clock
+from .core.addresses import NetworkMap, parse_networks
+from .core.errors import Invalid, blame, check_name, choose
+from .core.paths import PathMap, PathPattern
+from .keys import signed_in_user
+from .limits import Definition, parse_methods
+
+ACTIONS = ("limit", "allow", "block")
+USERS = ("anonymous", "signed_in")
+
+LIMIT_FIELDS = ("rate", "key", "cost", "count", "ban", "reveal")
+CONDITIONS = ("path", "url_name", "method", "host", "networks", "users", "group")
+FIELDS = ("name", "description", "mode", "action", "starts", "expires", *LIMIT_FIELDS, *CONDITIONS)
+
+SETTINGS, DATABASE = "settings", "rule"
+
+_HOST = re.compile(r"\.?[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\]")
+_MAX_REMEMBERED = 300  # characters of a path
+
+
+class CompiledRule:
+    """Raises Invalid, naming the field. Only a rule in settings may name a function."""
+
+    def __init__(self, fields: Mapping[str, Any], source: str) -> None:
+        for name in fields:
+            check_name(name, (*FIELDS, "on_store_error") if source == SETTINGS else FIELDS)
+        given = {name: value for name, value in fields.items() if value not in (None, "")}
+        with blame("action"):
+            self.action = choose(given.get("action", "limit"), ACTIONS)
+        self.limit = self._limit(given, source).named(given.get("name"), source)
+        self.name = self.limit.name
+
+        with blame("starts"):
+            self.starts = moment(given.get("starts"))
+        with blame("expires"):
+            self.expires = moment(given.get("expires"))
+            if self.starts and self.expires and self.expires <= self.starts:
+                raise Invalid(gettext_noop("The rule would expire before it starts."))
+        with blame("path"):
+            self.path = PathPattern(given["path"]) if "path" in given else None
+        with blame("method"):
+            self.methods = parse_methods(given.get("method"))
+        with blame("host"):
+            self.host = _parse_host(given["host"]) if "host" in given else ""
+        with blame("networks"):
+            self.networks = parse_networks(given.get("networks", ()))
+            if not self.networks and str(given.get("networks", "")).strip():
+                # Taken as "no condition", an empty list would block or exempt everyone.
+                raise Invalid(gettext_noop("This names no network. Add one, or leave it out."))
+        with blame("users"):
+            self.users = choose(given["users"], USERS) if "users" in given else ""
+        self.url_name = str(given.get("url_name", "")).strip()
+        self.group = str(given.get("group", "")).strip()
+        with blame("group"):
+            if self.group and self.users == "anonymous":
+                raise Invalid(gettext_noop("An anonymous visitor is in no group."))
+
+        self.asks_user = bool(self.users or self.group)
+        self.needs_user = self.asks_user or self.limit.needs_user
+        self.only_path = not any(
+            (self.starts, self.expires, self.methods, self.host, self.networks, self.url_name)
+        )
+
+    def mismatch(self, request: HttpRequest, in_networks: bool) -> str:
+        """The first condition that fails, or "". Leaves out the path and the user."""
+        if self.starts and clock.now() < self.starts:
+            return "starts"
+        if self.expires and clock.now() >= self.expires:
+            return "expires"
+        if self.methods and request.method not in self.methods:
+            return "method"
+        if self.networks and not in_networks:
+            return "networks"
+        if self.host and not validate_host(_host_of(request), [self.host]):
+            return "host"
+        if self.url_name and self.url_name != _url_name_of(request):
+            return "url_name"
+        return ""
+
+    def user_mismatch(self, request: HttpRequest) -> str:
+        """Apart from `mismatch`, because looking at the user costs queries."""
+        if not self.asks_user:
+            return ""
+        user = signed_in_user(request)
+        if self.users and (user is None) != (self.users == "anonymous"):
+            return "users"
+        if self.group and (user is None or self.group not in _groups_of(request, user)):
+            return "group"
+        return ""
+
+    def _limit(self, given: dict[str, Any], source: str) -> Definition:
+        mode = given.get("mode", "enforce")
+        with blame("rate"):
+            if self.action != "limit":
+                if "rate" in given:
+                    raise Invalid(gettext_noop("Only a rule whose action is limit has a rate."))
+                return Definition("0/s", mode=mode)  # never counted; it carries name and mode
+            if "rate" not in given:
+                raise Invalid(gettext_noop("A rule that limits needs a rate, such as 100/m."))
+        arguments = {n: given[n] for n in (*LIMIT_FIELDS, "on_store_error") if n in given}
+        limit = Definition(**arguments, mode=mode)
+        functions = [("rate", limit.rate_of), ("cost", limit.cost_of), ("count", limit.counts)]
+        for field, function in *functions, *(("key", part.function) for part in limit.key.parts):
+            if isinstance(function, Dotted) and source != SETTINGS:
+                with blame(field):
+                    message = gettext_noop("%(value)s names a function, which only code may do.")
+                    raise Invalid(message, function.path)
+        return limit
+
+
+class Matcher:
+    """Each rule is filed under one of its conditions, so a request meets few that miss."""
+
+    def __init__(self, rules: Iterable[CompiledRule]) -> None:
+        self.rules = list(rules)
+        self._paths = PathMap((rule.path, rule) for rule in self.rules if rule.path)
+        self._networks = NetworkMap((each, rule) for rule in self.rules for each in rule.networks)
+        self._has_networks = bool(self._networks)
+        self._url_names: dict[str, list[CompiledRule]] = defaultdict(list)
+        self._hosts: dict[str, list[CompiledRule]] = defaultdict(list)
+        self._rest: list[CompiledRule] = []
+        for rule in self.rules:
+            if rule.path or rule.networks:
+                continue
+            if rule.url_name:
+                self._url_names[rule.url_name].append(rule)
+            elif rule.host and not rule.host.startswith("."):
+                self._hosts[rule.host].append(rule)
+            else:
+                self._rest.append(rule)
+        self._only_paths = not (self._has_networks or self._url_names or self._hosts)
+        self._remembered = lru_cache(maxsize=1024)(self._by_path)
+
+    def match(self, request: HttpRequest) -> Sequence[CompiledRule]:
+        """The rules whose conditions hold, except those on the user."""
+        path = request.path_info
+        found, settled = (self._remembered if len(path) <= _MAX_REMEMBERED else self._by_path)(path)
+        if settled:
+            return found
+        near = self.near(request)
+        found = found + [rule for rule in near if not rule.path]
+        if self._url_names:
+            found += self._url_names.get(_url_name_of(request), ())
+        if self._hosts:
+            found += self._hosts.get(_host_of(request), ())
+        return [rule for rule in found if not rule.mismatch(request, rule in near)]
+
+    def near(self, request: HttpRequest) -> frozenset[CompiledRule]:
+        """The rules that have a network with the request's address in it."""
+        return self._networks.get(proxies.address(request) if self._has_networks else None)
+
+    def _by_path(self, path: str) -> tuple[list[CompiledRule], bool]:
+        found = self._paths.get(path) + self._rest
+        return found, self._only_paths and (not found or all(rule.only_path for rule in found))
+
+
+class Ruling(NamedTuple):
+    """What the rules make of a request."""
+
+    allowed_by: CompiledRule | None
+    blocks: list[tuple[CompiledRule, str]]  # each with its mode
+    limits: list[Definition]
+
+
+def moment(value: object) -> int:
+    """Milliseconds since the epoch, or 0 for none. With no offset it is in TIME_ZONE."""
+    if not value:
+        return 0
+    try:
+        when = datetime.fromisoformat(str(value).strip() if isinstance(value, str | date) else "")
+        return int(when.timestamp() * 1000) or 1
+    except (ValueError, OverflowError, OSError):
+        message = gettext_noop("%(value)s is not a time like 2030-01-31T18:00+01:00.")
+        raise Invalid(message, value) from None
+
+
+def _parse_host(value: object) -> str:
+    host = re.sub(r":\d+$", "", str(value).strip().lower()).rstrip(".").removeprefix("*")
+    if not _HOST.fullmatch(host):
+        raise Invalid(
+            gettext_noop(
+                "%(value)s is not a host. Write it like api.example.com, "
+                "or .example.com for a domain and all below it."
+            ),
+            value,
+        )
+    return host
+
+
+def _host_of(request: HttpRequest) -> str:
+    # get_host() would raise for a host that is not allowed, and Django does that itself.
+    return split_domain_port(request._get_raw_host()[:300])[0]  # type: ignore[attr-defined]
+
+
+def _url_name_of(request: HttpRequest) -> str:
+    match = routes.resolve(request)
+    return match.view_name if match else ""
+
+
+def _groups_of(request: HttpRequest, user: Any) -> frozenset[str]:
+    """One query, however many rules ask."""
+    known = vars(request).setdefault("_ratelimit_groups", {})
+    if user.pk not in known:
+        groups = getattr(user, "groups", None)
+        known[user.pk] = frozenset(groups.values_list("name", flat=True) if groups else ())
+    return known[user.pk]  # type: ignore[no-any-return]

@@ -1,0 +1,146 @@
+"""All rules and overrides at one moment, compiled. Requests only ever read it."""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from django.core.exceptions import ImproperlyConfigured
+from django.http import HttpRequest
+from django.utils.translation import gettext_noop
+
+from . import clients, conf
+from .core import clock
+from .core.errors import Invalid, blame, choose
+from .core.rates import Rate, parse_rates
+from .core.windows import Window
+from .limits import MODES, Definition, parse_name
+from .rules import DATABASE, SETTINGS, CompiledRule, Matcher, Ruling, moment
+
+Row = Mapping[str, Any]
+
+OVERRIDE_FIELDS = ("limit", "client", "rate", "mode", "expires")
+EVERYONE = ""
+
+
+class CompiledOverride(NamedTuple):
+    rates: tuple[Rate, ...]  # empty: unchanged
+    mode: str  # empty: unchanged
+    expires: int  # 0: never
+
+    @classmethod
+    def parse(cls, row: Row) -> "CompiledOverride":
+        with blame("limit"):
+            parse_name(row["limit"])
+        with blame("rate"):
+            rates = parse_rates(row["rate"]) if row["rate"] else ()
+            if not rates and not row["mode"]:
+                raise Invalid(gettext_noop("Give a rate, a mode or both."))
+        with blame("mode"):
+            mode = row["mode"] and choose(row["mode"], MODES)
+        with blame("expires"):
+            return cls(rates, mode, moment(row["expires"]))
+
+
+class Snapshot:
+    def __init__(self, rules: Iterable[Row] = (), overrides: Iterable[Row] = ()) -> None:
+        """Takes the database's rows. An invalid one is left out and noted in `problems`."""
+        self.problems: list[str] = []
+        self.rules = {rule.name: rule for rule in settings_rules()}
+        for row in rules:
+            try:
+                rule = compile_stored(row, self.rules)
+            except Invalid as error:
+                self.problems.append(f"Rule {row['name']!r} is skipped: {error}")
+            else:
+                self.rules[rule.name] = rule
+
+        # By limit, then by client.
+        self.overrides: dict[str, dict[str, CompiledOverride]] = {}
+        for row in overrides:
+            try:
+                override = CompiledOverride.parse(row)
+            except Invalid as error:
+                self.problems.append(f"An override of {row['limit']!r} is skipped: {error}")
+            else:
+                self.overrides.setdefault(row["limit"], {})[row["client"]] = override
+
+        self.matcher = Matcher(
+            rule
+            for rule in self.rules.values()
+            if rule.limit.mode != "off" or rule.name in self.overrides
+        )
+
+    def in_force(self, name: str, client: str) -> list[CompiledOverride]:
+        """The overrides that apply now, the most particular last."""
+        by_client = self.overrides.get(name, {})
+        keys = [EVERYONE, client] if client else [EVERYONE]
+        if clients.SEPARATOR in client:  # an override for one part covers its combinations
+            keys[1:1] = client.split(clients.SEPARATOR)
+        return [
+            override
+            for key in keys
+            if (override := by_client.get(key))
+            and not (override.expires and clock.now() >= override.expires)
+        ]
+
+    def terms(self, limit: Definition, client: str) -> tuple[tuple[Rate, ...], str]:
+        """The overriding rates, empty if there are none, and the mode in force."""
+        rates: tuple[Rate, ...] = ()
+        mode = limit.mode
+        if limit.name in self.overrides:
+            for override in self.in_force(limit.name, client):
+                rates, mode = override.rates or rates, override.mode or mode
+        return rates, mode
+
+    def windows(self, limit: Definition, client: str, request: object) -> tuple[Window, ...]:
+        rates, mode = self.terms(limit, client)
+        if mode == "off":
+            return ()
+        if not rates and mode == limit.mode and not limit.rate_of:
+            return limit.windows
+        return limit.windows_for(rates or limit.rates_for(request), mode)
+
+    def rule_on(self, request: HttpRequest, matched: Sequence[CompiledRule]) -> Ruling:
+        """Allow wins, then block, then every limit applies."""
+        blocks, limits = [], []
+        for rule in matched:
+            if rule.action == "limit":
+                limits.append(rule)
+                continue
+            _, mode = self.terms(rule.limit, rule.limit.key.client(request, None))
+            if mode == "off" or rule.user_mismatch(request):
+                continue
+            if rule.action == "block":
+                blocks.append((rule, mode))
+            elif mode == "enforce":
+                return Ruling(rule, [], [])
+        if blocks and any(mode == "enforce" for _, mode in blocks):
+            return Ruling(None, blocks, [])
+        return Ruling(None, blocks, [r.limit for r in limits if not r.user_mismatch(request)])
+
+
+def settings_rules() -> list[CompiledRule]:
+    rules: dict[str, CompiledRule] = {}
+    for position, fields in enumerate(conf.get().limits):
+        try:
+            rule = CompiledRule(fields, SETTINGS)
+            _check_unused(rule.name, rules)
+        except Invalid as error:
+            which = repr(fields["name"]) if fields.get("name") else position
+            raise ImproperlyConfigured(f"{conf.SETTING}: LIMITS[{which}]: {error}") from None
+        rules[rule.name] = rule
+    return list(rules.values())
+
+
+def compile_stored(row: Row, taken: Container[str]) -> CompiledRule:
+    rule = CompiledRule(row, DATABASE)
+    _check_unused(rule.name, taken)
+    return rule
+
+
+def _check_unused(name: str, taken: Container[str]) -> None:
+    with blame("name"):
+        if name in taken:
+            raise Invalid(
+                gettext_noop("Another limit is called %(value)s. To change that one, override it."),
+                name,
+            )

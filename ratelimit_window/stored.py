@@ -1,0 +1,78 @@
+"""Reading rules and overrides from the database, and knowing when to read them again.
+
+Whoever changes one adds a hit to a counter in the store, the version. Each worker looks
+at that twice a second, and reads the tables regardless every twenty seconds.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from django.apps import apps
+from django.db import connections, router, transaction
+
+from .core.rates import MAX_QUOTA
+from .core.windows import Window
+from .rules import FIELDS
+from .snapshot import OVERRIDE_FIELDS, Row
+from .stores.base import INTERNAL, Store
+
+Rows = tuple[list[Row], list[Row]]
+
+_VERSION = Window("rules", MAX_QUOTA, 86_400_000, group=1, on_store_error="local"), INTERNAL + "v"
+
+
+def available() -> bool:
+    """The decorator and the middleware also work with no app, and with no database."""
+    if not apps.ready or not apps.is_installed("ratelimit_window"):
+        return False
+    return bool(_connection().settings_dict["ENGINE"] != "django.db.backends.dummy")
+
+
+def in_memory() -> bool:
+    """Then another thread would open an empty database of its own."""
+    connection = _connection()
+    return bool(connection.vendor == "sqlite" and connection.is_in_memory_db())
+
+
+def read() -> Rows:
+    connection = _connection()
+    rules, overrides = (
+        _model(name).objects.using(connection.alias) for name in ("Rule", "Override")
+    )
+    # A failed query must not spoil a transaction that it happens to run in.
+    shield = transaction.atomic if connection.in_atomic_block else contextlib.nullcontext
+    with shield(connection.alias):
+        return list(rules.values(*FIELDS)), list(overrides.values(*OVERRIDE_FIELDS))
+
+
+@contextlib.contextmanager
+def own_connection() -> Iterator[None]:
+    """For a background thread, which should hold no connection between its reads."""
+    try:
+        yield
+    finally:
+        connections.close_all()
+
+
+def version(store: Store) -> int:
+    return store.hit([(*_VERSION, 1)], peek=True)[0][0]
+
+
+def announce(store: Store) -> None:
+    store.hit([(*_VERSION, 1)])
+
+
+def until_rollback(alias: str, callback: Callable[[], None]) -> Callable[[], bool]:
+    """Given a callback just passed to on_commit: a test for whether it is still waiting."""
+    connection = connections[alias]
+    return lambda: any(entry[1] is callback for entry in reversed(connection.run_on_commit))
+
+
+def _model(name: str) -> Any:
+    return apps.get_model("ratelimit_window", name)
+
+
+def _connection() -> Any:
+    # Not a replica, which may lag behind the version.
+    return connections[router.db_for_write(_model("Rule"))]
