@@ -58,6 +58,11 @@ def display(client: str) -> str:
     return printable(" + ".join(parts))
 
 
+def is_encoded(part: str) -> bool:
+    """Could `of_user` or `of_value` have made this?"""
+    return not _UNSAFE.search(part.replace("%", "").replace(_CUT, ""))
+
+
 def printable(text: str) -> str:
     if text.isprintable():
         return text

@@ -41,6 +41,13 @@ class Key:
     def __str__(self) -> str:
         return ", ".join(part.text for part in self.parts)
 
+    def may_give(self, client: str) -> bool:
+        """False if this key can never have this client, so that a search need not ask."""
+        if client.startswith((clients.SECRET, clients.REVEALED)):
+            mine = client.startswith(clients.REVEALED) == self.reveal
+            return mine and not self.kinds <= _PLAIN.keys()
+        return not client.startswith(clients.USER) or bool(self.kinds & {"user", "callable"})
+
     def _combined(self, request: HttpRequest, url_kwargs: UrlKwargs) -> str:
         return clients.combine([part.read(request, url_kwargs) for part in self.parts])
 

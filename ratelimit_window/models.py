@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from django.apps import apps
-from django.core.exceptions import ValidationError
+from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db import models, router
 from django.db.models.signals import post_delete, post_migrate, post_save, pre_save
 from django.utils.translation import gettext, gettext_noop
@@ -170,16 +170,14 @@ def group_names() -> list[str]:
     )
 
 
-def translated(error: Invalid) -> str:
-    return gettext(error.template) % error.params
-
-
 @contextmanager
 def as_validation_error() -> Iterator[None]:
     try:
         yield
     except Invalid as error:
-        raise ValidationError({error.field: translated(error)}) from None
+        raise ValidationError(
+            {error.field or NON_FIELD_ERRORS: error.translated(gettext)}
+        ) from None
 
 
 def _written(using: str, **kwargs: Any) -> None:

@@ -76,12 +76,15 @@ class CompiledRule:
             (self.starts, self.expires, self.methods, self.host, self.networks, self.url_name)
         )
 
+    def dormant(self) -> str:
+        """Which of its times keeps the rule out of force, or ""."""
+        now = clock.now()
+        return "starts" if now < self.starts else "expires" if 0 < self.expires <= now else ""
+
     def mismatch(self, request: HttpRequest, in_networks: bool) -> str:
         """The first condition that fails, or "". Leaves out the path and the user."""
-        if self.starts and clock.now() < self.starts:
-            return "starts"
-        if self.expires and clock.now() >= self.expires:
-            return "expires"
+        if (self.starts or self.expires) and (reason := self.dormant()):
+            return reason
         if self.methods and request.method not in self.methods:
             return "method"
         if self.networks and not in_networks:

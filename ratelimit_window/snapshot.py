@@ -26,6 +26,9 @@ class CompiledOverride(NamedTuple):
     mode: str  # empty: unchanged
     expires: int  # 0: never
 
+    def in_force(self) -> bool:
+        return not self.expires or clock.now() < self.expires
+
     @classmethod
     def parse(cls, row: Row) -> "CompiledOverride":
         with blame("limit"):
@@ -44,11 +47,13 @@ class Snapshot:
     def __init__(self, rules: Iterable[Row] = (), overrides: Iterable[Row] = ()) -> None:
         """Takes the database's rows. An invalid one is left out and noted in `problems`."""
         self.problems: list[str] = []
+        self.skipped_rules: dict[str, Invalid] = {}
         self.rules = {rule.name: rule for rule in settings_rules()}
         for row in rules:
             try:
                 rule = compile_stored(row, self.rules)
             except Invalid as error:
+                self.skipped_rules[row["name"]] = error
                 self.problems.append(f"Rule {row['name']!r} is skipped: {error}")
             else:
                 self.rules[rule.name] = rule
@@ -76,10 +81,7 @@ class Snapshot:
         if clients.SEPARATOR in client:  # an override for one part covers its combinations
             keys[1:1] = client.split(clients.SEPARATOR)
         return [
-            override
-            for key in keys
-            if (override := by_client.get(key))
-            and not (override.expires and clock.now() >= override.expires)
+            override for key in keys if (override := by_client.get(key)) and override.in_force()
         ]
 
     def terms(self, limit: Definition, client: str) -> tuple[tuple[Rate, ...], str]:

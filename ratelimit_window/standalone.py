@@ -26,8 +26,9 @@ class Limit:
         reveal: bool = False,
         on_store_error: str | None = None,
     ) -> None:
+        # The key is never read: the caller gives its value.
         definition = Definition(
-            rate, key=_given, ban=ban, reveal=reveal, on_store_error=on_store_error
+            rate, key=str, ban=ban, reveal=reveal, on_store_error=on_store_error
         )
         with blame("rate"):
             if definition.rate_of:
@@ -88,11 +89,6 @@ class Limit:
         client = self._client(value)
         cost = 1 if cost == 1 else usable_cost(cost)
         return [(each, client, cost) for each in site.snapshot.windows(self._limit, client, None)]
-
-
-def _given(value: object) -> object:
-    """Stands for the key: the caller gives the value."""
-    return value
 
 
 def _decide(charges: list[Charge], verdicts: list[Verdict]) -> Decision:

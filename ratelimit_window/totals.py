@@ -7,12 +7,15 @@ store as ordinary counters: a ring of one hour, for charts, and a count for the 
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import TypeVar
 
 from .core import clock
 from .core.decision import Decision
 from .core.rates import MAX_QUOTA
 from .core.windows import Charge, Window
 from .stores.base import INTERNAL, Store
+
+T = TypeVar("T")
 
 OUTCOMES = ("admitted", "refused", "watched")
 HOUR = 3_600_000
@@ -65,5 +68,5 @@ def weekly(name: str, outcome: str, group: int = 1) -> tuple[Window, str]:
     return window, f"{INTERNAL}{outcome}{clock.now() // _WEEK}"
 
 
-def batches(charges: Sequence[Charge]) -> list[Sequence[Charge]]:
-    return [charges[start : start + _BATCH] for start in range(0, len(charges), _BATCH)]
+def batches(counters: Sequence[T]) -> list[Sequence[T]]:
+    return [counters[start : start + _BATCH] for start in range(0, len(counters), _BATCH)]

@@ -1,6 +1,6 @@
 """The error for anything that a developer or an operator typed wrongly."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from reprlib import Repr
@@ -24,8 +24,11 @@ class Invalid(ValueError):
         self.field = ""
 
     def __str__(self) -> str:
-        message = self.template % self.params
-        return f"{self.field}: {message}" if self.field else message
+        return self.translated(str, with_field=True)
+
+    def translated(self, gettext: Callable[[str], str], with_field: bool = False) -> str:
+        message = gettext(self.template) % self.params
+        return f"{self.field}: {message}" if self.field and with_field else message
 
 
 @contextmanager

@@ -74,6 +74,16 @@ def format_duration(seconds: int) -> str:
     return next(f"{seconds // size}{unit}" for unit, size in _UNITS.items() if not seconds % size)
 
 
+def format_wait(seconds: int) -> str:
+    """For people, in the two largest units: 1421 gives "23m 41s"."""
+    parts: list[str] = []
+    for unit in "dhms":
+        number, seconds = divmod(seconds, _UNITS[unit])
+        if number or parts:
+            parts.append(f"{number}{unit}")
+    return " ".join(parts[:2]) or "0s"
+
+
 def _parse_rate(text: str, whole: object) -> Rate:
     match = _RATE.fullmatch(_tidy(text))
     if not match or not (seconds := _seconds(match[2])):

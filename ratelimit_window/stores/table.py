@@ -56,10 +56,11 @@ class Table:
         _, _, buckets, salt = HEADER.unpack(self.header)
         self.buckets: int = buckets
         self.salt: bytes = salt
-        self.ways = ways = self.buckets * WAYS
+        ways = self.buckets * WAYS
+        self.ways = ways
         self._hasher = blake2b(self.salt, digest_size=8)
         self._names_at = _INDEX_AT + ways * 16
-        self._rings_at = self._names_at + _NAMES * _NAME_SIZE + _LABEL.size
+        self._rings_at: int = self._names_at + _NAMES * _NAME_SIZE + _LABEL.size
         index: memoryview[int] = memoryview(memory)[_INDEX_AT : self._names_at].cast("Q")
         self._fingerprints, self._worths = index[:ways], index[ways:]
         self._checksums: dict[str, int] = {}
@@ -183,7 +184,7 @@ class Table:
     def _vacate(self, fingerprint: int, now: int) -> int:
         """A way for a new counter, or -1 if both buckets hold only blocked clients."""
         horizon = now << 8 | 255
-        start = fingerprint % self.buckets * WAYS
+        start: int = fingerprint % self.buckets * WAYS
         worths: list[int] = self._worths[start : start + WAYS].tolist()
         ordered = sorted(worths)
         free = bisect_right(ordered, horizon)

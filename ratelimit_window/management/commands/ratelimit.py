@@ -1,0 +1,261 @@
+"""manage.py ratelimit"""
+
+import contextlib
+import json
+import os
+import sys
+import time
+from argparse import ArgumentParser
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured, ValidationError
+from django.core.management import BaseCommand, CommandError
+from django.db import Error as DatabaseError
+from django.utils.translation import gettext, ngettext
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.progress import Progress
+
+from ... import runtime
+from ...clients import printable
+from ...core import clock
+from ...core.decision import whole_seconds
+from ...core.errors import Invalid, blame
+from ...core.paths import PathPattern
+from ...core.rates import parse_duration, parse_rates
+from ...operations import activity, counters, explain, logs, replay, steering, transfer
+from ...operations.catalog import Catalog, when
+from ...rules import moment
+from ...stores.base import StoreError
+from .. import arguments, terminal
+from ..terminal import line
+
+_REFRESH = 1.0  # seconds
+
+
+class Command(BaseCommand):
+    help = "See and steer the site's rate limits."
+    requires_system_checks = []  # an unrelated error must not get in the way during an incident
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        arguments.add_subcommands(parser)
+
+    def handle(self, *args: Any, subcommand: str, **options: Any) -> None:
+        self.as_json = options.get("json", False)
+        self.console = self._console(self.stdout, options)
+        self.errors = self._console(self.stderr, options)
+        try:
+            getattr(self, f"do_{subcommand}")(**options)
+        except Invalid as error:
+            raise _failure(error.translated(gettext, with_field=True)) from None
+        except ValidationError as error:
+            raise _failure(*transfer.messages(error)) from None
+        except transfer.BadFile as error:
+            raise _failure(gettext("Nothing was changed."), *error.args) from None
+        except DatabaseError as error:
+            raise _failure(
+                gettext("The database failed (has `migrate` run?): %s") % error
+            ) from None
+        except BrokenPipeError:  # piped into `head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except (StoreError, logs.BadLog, ImproperlyConfigured, OSError) as error:
+            raise _failure(*str(error).split("\n")) from None
+
+    def do_top(
+        self, limit: str | None, blocked: bool, count: int | None, watch: bool, **_: Any
+    ) -> None:
+        if count is not None and count < 0:
+            raise CommandError(gettext("--count cannot be negative."))
+        rows = (1000 if self.as_json else 25) if count is None else count
+        catalog = self._catalog(limit)
+        if watch:
+            with contextlib.suppress(KeyboardInterrupt):
+                self._watch(limit, blocked, rows)
+            return
+        top = counters.top(catalog, rows, limit, blocked=blocked)
+        self._print(top.rows, lambda: terminal.counters(top, self.console.is_terminal))
+        if self.as_json and (note := terminal.cut_short(top)):
+            self.errors.print(line(note))
+
+    def do_show(self, client: str, **_: Any) -> None:
+        top = counters.top(self._catalog(), client=_given(client))
+        empty_in = [whole_seconds(max(counters.slots(row), default=(0, 0))[0]) for row in top.rows]
+        data = [asdict(row) | {"empty_in": s} for row, s in zip(top.rows, empty_in, strict=True)]
+        self._print(data, lambda: terminal.counters(top, self.console.is_terminal, empty_in))
+
+    def do_reset(self, client: str | None, limit: str | None, **_: Any) -> None:
+        if client is None and not limit:
+            raise CommandError(gettext("Give a client, or --limit NAME for all of its clients."))
+        catalog = self._catalog(limit)
+        count = counters.reset(catalog, limit, _given(client))
+        said = ngettext("Reset %d counter.", "Reset %d counters.", count) % count
+        if not count and client in catalog.limits:
+            raise _failure(
+                gettext("That is a limit. To reset all its clients: reset --limit %s") % client
+            )
+        self._print({"reset": count}, lambda: line(said))
+
+    def do_status(self, **_: Any) -> None:
+        status = runtime.store().status()
+        self._print(
+            asdict(status) | {"healthy": not status.problem}, lambda: terminal.status(status)
+        )
+        if status.problem:
+            raise CommandError(gettext("The store is not healthy."))
+
+    def do_list(self, **_: Any) -> None:
+        catalog = Catalog()
+        catalog.look_around()
+        entries = catalog.entries()
+        self._print(entries, lambda: terminal.limits(entries))
+
+    def do_explain(self, path: str, method: str, address: str, user: str, **_: Any) -> None:
+        found = explain.explain(Catalog(), explain.make_request(path, method, address, user))
+        self._print(found, lambda: terminal.explanation(found))
+        if problem := runtime.store().status().problem:
+            self.errors.print(line(gettext("The counts may be wrong. %s") % problem))
+
+    def do_set(
+        self, name: str, client: str | None, duration: str | None, until: str | None, **options: Any
+    ) -> None:
+        with blame("--for"):
+            end = clock.now() + parse_duration(duration) * 1000 if duration is not None else 0
+        with blame("--until"):
+            end = end or moment(until)
+        if until is not None and end <= clock.now():
+            raise CommandError(gettext("--until must be in the future."))
+        expires = steering.to_datetime(end) if end else None
+        terms = {each: options[each] for each in ("rate", "mode", "reason")}
+        override = steering.set_override(Catalog(), name, _given(client), expires=expires, **terms)
+        said = f"{override}: {', '.join(filter(None, (override.rate, override.mode)))}"
+        said += f" {gettext('until %s') % when(end)}" if end else ""
+        self._print(transfer.values(override), lambda: line(said))
+
+    def do_unset(self, name: str, client: str | None, **_: Any) -> None:
+        steering.unset_override(Catalog(), name, _given(client))
+        self._print({"removed": 1}, lambda: line(gettext("Removed the override.")))
+
+    def do_export(self, **_: Any) -> None:
+        text, notes = transfer.export()
+        self.stdout.write(text)
+        for note in notes:
+            self.errors.print(line(note))
+
+    def do_import(self, file: str, prune: bool, dry_run: bool, **_: Any) -> None:
+        with _open(file) as opened:
+            changes = transfer.import_file(opened, prune, dry_run)
+        count = len(changes)
+        said = ngettext("Made %d change.", "Made %d changes.", count)
+        if dry_run:
+            said = ngettext("Would make %d change.", "Would make %d changes.", count)
+        self._print(changes, lambda: "\n".join([*terminal.changes(changes), said % count]))
+
+    def do_replay(self, files: list[str], rate: list[str], path: str | None, **_: Any) -> None:
+        with blame("--rate"):
+            candidates = [parse_rates(each) for each in rate]
+        with blame("--path"):
+            pattern = None if path is None else PathPattern(path)
+        size = sum(os.path.getsize(name) for name in files if name != "-")
+        reader, notes = logs.LogReader(), []
+        with Progress(
+            console=self.errors, transient=True, disable=not self.errors.is_terminal
+        ) as bar:
+            lines = self._lines(reader, files, bar, size)
+            if candidates:
+                trials = replay.try_rates(lines, candidates, pattern)
+            else:
+                snapshot = Catalog().snapshot
+                if not snapshot.matcher.rules:
+                    raise CommandError(gettext("The site has no rules to try. Give a --rate."))
+                notes = replay.skipped_rules(snapshot)
+                trials = replay.try_rules(lines, snapshot, pattern)
+        if not reader.lines:
+            raise logs.BadLog(logs.nothing_readable(gettext("nothing")))
+        reports = [trial.report() for trial in trials]
+        self._print(reports, lambda: terminal.trials(reports))
+        if count := reader.unreadable:
+            said = ngettext("%d line is unreadable:", "%d lines are unreadable. The first:", count)
+            notes += [said % count, reader.first_unreadable]
+        for note in notes:
+            (self.errors if self.as_json else self.console).print(
+                line(note, "yellow"), soft_wrap=True
+            )
+
+    def _lines(
+        self, reader: logs.LogReader, files: list[str], bar: Progress, size: int
+    ) -> Iterator[logs.Line]:
+        task = bar.add_task(gettext("Reading"), total=size or None)
+        for name in files:
+            with _open(name) as file:
+                yield from reader.read(name, file, lambda step: bar.advance(task, step))
+        bar.update(task, visible=False)
+        bar.add_task(gettext("Replaying"), total=None)
+
+    def _watch(self, limit: str | None, blocked: bool, rows: int) -> None:
+        interactive = self.console.is_terminal and not self.as_json
+        with (
+            Live(console=self.console, screen=True, auto_refresh=False)
+            if interactive
+            else contextlib.nullcontext() as live
+        ):
+            while True:
+                catalog = Catalog()
+                try:
+                    top = counters.top(catalog, rows, limit, blocked=blocked, seconds=_REFRESH)
+                    busiest, _ = activity.last_hour([limit] if limit else catalog.limits, 8)
+                except StoreError:  # the status line says why
+                    top, busiest = counters.Top([], 0, False), []
+                picture = terminal.dashboard(runtime.store().status(), busiest, top, self.console)
+                if live:
+                    live.update(picture, refresh=True)
+                else:
+                    self._print(top.rows, lambda: picture)  # noqa: B023 - called at once
+                    self.stdout.flush()
+                time.sleep(_REFRESH)
+
+    def _catalog(self, limit: str | None = None) -> Catalog:
+        """For a subcommand that reads counters: say so first if the store is in trouble."""
+        status = runtime.store().status()
+        if status.problem:
+            if not status.note:
+                raise StoreError(status.problem)
+            self.errors.print(line(f"{status.problem} {status.note}", "yellow"))
+        catalog = Catalog()
+        if limit:
+            catalog.get(limit)
+        return catalog
+
+    def _print(self, data: Any, draw: Callable[[], RenderableType]) -> None:
+        if self.as_json:
+            self.stdout.write(json.dumps(data, indent=2, default=vars))
+        else:
+            self.console.print(draw())
+
+    def _console(self, stream: Any, options: dict[str, Any]) -> Console:
+        terminal_like = bool(options["force_color"] or stream.isatty())
+        return Console(
+            file=stream._out,
+            force_terminal=terminal_like,
+            color_system=None if options["no_color"] else "auto",
+            width=None if stream.isatty() else 1000,  # piped lines are never wrapped
+            markup=False,
+            emoji=False,
+            highlight=False,
+        )
+
+
+def _given(client: str | None) -> str:
+    """An empty shell variable must not turn one client into everyone."""
+    if client is not None and not client.strip():
+        raise CommandError(gettext("The client is empty."))
+    return client or ""
+
+
+def _open(name: str) -> Any:
+    return contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb")
+
+
+def _failure(*lines: str) -> CommandError:
+    return CommandError("\n".join(map(printable, lines)))

@@ -1,0 +1,144 @@
+"""Every limit of the site, wherever it is defined, and what is in force for it now."""
+
+import contextlib
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from django.db import Error as DatabaseError
+from django.utils import timezone
+from django.utils.formats import date_format
+from django.utils.translation import gettext, gettext_noop
+
+from .. import runtime, stored
+from ..core import clock
+from ..core.errors import Invalid, check_name
+from ..core.rates import format_rates
+from ..core.windows import Window
+from ..limits import Definition
+from ..naming import limits_in_code
+from ..rules import DATABASE, SETTINGS, CompiledRule
+from ..snapshot import EVERYONE, Snapshot
+from ..stores.base import Counter, StoreError
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    source: str
+    action: str
+    key: str
+    defined_rate: str
+    rate: str
+    mode: str  # off, too, for a rule that has not started or has expired
+    remark: str  # how and until when that differs from the definition
+    client_overrides: int
+    problem: str = ""
+
+
+class Catalog:
+    """Reads the database once, when it is made. Without one, it knows code and settings."""
+
+    def __init__(self) -> None:
+        rows: stored.Rows = [], []
+        with contextlib.suppress(DatabaseError):
+            rows = stored.read() if stored.available() else rows
+        self.snapshot = Snapshot(*rows)
+        self.limits = limits_in_code()
+        self.limits.update((name, rule.limit) for name, rule in self.snapshot.rules.items())
+
+    def notice(self, counter: Counter) -> None:
+        """Learn of a limit from its counter: a `Limit` in a module that only a task imports."""
+        if counter.name not in self.limits:
+            rate = counter.quota, counter.period // 1000
+            limit = Definition(rate, key=str, reveal=counter.client.startswith("="))
+            with contextlib.suppress(Invalid):
+                self.limits[counter.name] = limit.named(counter.name, gettext("another process"))
+
+    def look_around(self, seconds: float = 0.2) -> None:
+        """Notice the limits of as many counters as there is time for."""
+        started = time.monotonic()
+        with contextlib.suppress(StoreError):
+            for batch in runtime.store().scan():
+                for counter in batch:
+                    self.notice(counter)
+                if time.monotonic() - started > seconds:
+                    break
+
+    def get(self, name: str) -> Definition:
+        if name not in self.limits:
+            with contextlib.suppress(StoreError):
+                if found := next(filter(None, runtime.store().scan(name)), None):
+                    self.notice(found[0])
+        if not self.limits:
+            raise Invalid(gettext_noop("There is no limit called %(value)s."), name)
+        check_name(name, self.limits)
+        return self.limits[name]
+
+    def counting(self) -> list[Definition]:
+        """The limits that have counters, which allow and block rules do not."""
+        rules = self.snapshot.rules
+        return [v for k, v in self.limits.items() if k not in rules or rules[k].action == "limit"]
+
+    def windows(self, limit: Definition, client: str) -> tuple[Window, ...]:
+        """Those in force, as far as one can tell with no request."""
+        rates, mode = self.snapshot.terms(limit, client)
+        return limit.windows_for(rates or limit.rates, "enforce" if mode == "off" else mode)
+
+    def entries(self) -> list[Entry]:
+        entries = [self.entry(limit) for limit in self.limits.values()]
+        entries += (
+            Entry(name, DATABASE, "", "", "", "", "off", "", 0, error.translated(gettext))
+            for name, error in self.snapshot.skipped_rules.items()
+        )
+        return sorted(entries, key=lambda entry: entry.name.lower())
+
+    def entry(self, limit: Definition) -> Entry:
+        rule = self.snapshot.rules.get(limit.name)
+        action = rule.action if rule else "limit"
+        rates, mode = self.snapshot.terms(limit, EVERYONE)
+        defined = limit.rate if action == "limit" else ""
+        remarks = [self._overridden(limit, defined), _schedule(rule) if rule else ""]
+        by_client = self.snapshot.overrides.get(limit.name, {})
+        return Entry(
+            name=limit.name,
+            source=limit.source,
+            action=action,
+            key=str(limit.key) if defined and limit.key.parts[0].function is not str else "",
+            defined_rate=defined,
+            rate=format_rates(rates) if rates and action == "limit" else defined,
+            mode="off" if rule and rule.dormant() else mode,
+            remark="; ".join(filter(None, remarks)),
+            client_overrides=sum(each.in_force() for who, each in by_client.items() if who),
+        )
+
+    def _overridden(self, limit: Definition, defined: str) -> str:
+        for override in self.snapshot.in_force(limit.name, EVERYONE):
+            was = [defined] * bool(override.rates) + [limit.mode] * bool(override.mode)
+            says = {
+                SETTINGS: gettext("settings say %s"),
+                DATABASE: gettext("the rule says %s"),
+            }.get(limit.source, gettext("code says %s")) % (", ".join(was) or "-")
+            if override.expires:
+                return f"{gettext('until %s') % when(override.expires)}; {says}"
+            return says
+        return ""
+
+
+def when(moment: int) -> str:
+    """A time in the current time zone, with its date unless that is today."""
+    zone = timezone.get_current_timezone()
+    then, now = (
+        datetime.fromtimestamp(ms / 1000, UTC).astimezone(zone) for ms in (moment, clock.now())
+    )
+    return date_format(then, "H:i" if then.date() == now.date() else "D j M Y, H:i")
+
+
+def _schedule(rule: CompiledRule) -> str:
+    if rule.dormant() == "starts":
+        return gettext("starts %s") % when(rule.starts)
+    if rule.expires:
+        return (gettext("expired %s") if rule.dormant() else gettext("until %s")) % when(
+            rule.expires
+        )
+    return ""

@@ -1,0 +1,161 @@
+"""Looking at live counters, and resetting them. Looking charges nothing."""
+
+import heapq
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import NamedTuple
+
+from .. import clients, runtime
+from ..core.decision import whole_seconds
+from ..core.rates import Rate
+from ..core.windows import Charge, Window
+from ..stores.base import Counter
+from ..totals import batches
+from .catalog import Catalog
+from .lookup import Search, usernames
+
+
+@dataclass(frozen=True)
+class Usage:
+    limit: str
+    client: str  # for people
+    client_id: str  # as stored
+    user: str | None
+    used: int
+    quota: int
+    period: int  # seconds
+    rate: str
+    mode: str
+    blocked: bool
+    retry_after: int | None  # seconds until a request fits; None if none ever will
+
+    @property
+    def window(self) -> Window:
+        return Window(self.limit, self.quota, self.period * 1000)
+
+
+class Top(NamedTuple):
+    rows: list[Usage]
+    total: int  # how many matched
+    partial: bool  # time ran out before every counter was seen
+
+
+def top(
+    catalog: Catalog,
+    count: int | None = None,
+    limit: str | None = None,
+    client: str = "",
+    blocked: bool = False,
+    seconds: float | None = None,
+) -> Top:
+    """Blocked clients first, then the fullest counters."""
+    started, partial = time.monotonic(), False
+    found: dict[tuple[str, int, str], Counter] = {}
+    for batch in _find(catalog, limit, client):
+        found.update((counter[:3], counter) for counter in batch if counter.wait or not blocked)
+        if seconds and time.monotonic() - started > seconds:
+            partial = True
+            break
+    for counter in dict(zip(map(itemgetter(0), found), found.values(), strict=True)).values():
+        catalog.notice(counter)
+    fullest = heapq.nlargest(count or len(found), found.values(), key=_fullness)
+    current = sorted(_under_current_terms(catalog, fullest), key=_fullness, reverse=True)
+    names = usernames([counter.client for counter in current])
+    rows = [_usage(catalog, counter, names) for counter in current if counter.wait or not blocked]
+    return Top(rows, len(found), partial)
+
+
+def slots(row: Usage) -> list[tuple[int, int]]:
+    """(milliseconds until it leaves, count) for each slot of the row's ring."""
+    return runtime.store().slots(row.window, row.client_id)
+
+
+def reset(catalog: Catalog, limit: str | None = None, client: str = "") -> int:
+    """Reset all that `top` would list. Returns how many counters that was."""
+    found = {counter[:3] for batch in _find(catalog, limit, client) for counter in batch}
+    forget([(Window(name, 0, period), who) for name, period, who in found])
+    return len(found)
+
+
+def reset_exactly(catalog: Catalog, limit: str, client_id: str, period: int) -> None:
+    """Reset one client under every rate of one limit, without searching the store."""
+    windows = [Window(limit, 0, period * 1000)]
+    if known := catalog.limits.get(limit):
+        windows += catalog.windows(known, client_id)
+    forget([(window, client_id) for window in windows])
+
+
+def forget(counters: list[tuple[Window, str]]) -> None:
+    store = runtime.store()
+    for batch in batches(counters):
+        store.reset(batch)
+
+
+def _find(catalog: Catalog, limit: str | None, client: str) -> Iterator[list[Counter]]:
+    if not client:
+        yield from runtime.store().scan(limit)
+        return
+    search = Search(client)
+    # Known limits can be asked directly, so the answer does not hang on a full scan.
+    yield _peek(
+        [
+            (window, who, 1)
+            for each in catalog.counting()
+            if limit in (None, each.name)
+            for who in search.clients
+            if each.key.may_give(who)
+            for window in catalog.windows(each, who)
+        ]
+    )
+    for batch in runtime.store().scan(limit):
+        yield [counter for counter in batch if search.matches(counter.client)]
+
+
+def _peek(charges: list[Charge]) -> list[Counter]:
+    store = runtime.store()
+    return [
+        Counter(window.name, window.period, client, window.quota, used, wait)
+        for batch in batches(charges)
+        for (window, client, _), (used, wait, _, _) in zip(
+            batch, store.hit(batch, peek=True), strict=True
+        )
+        if used or wait > 0
+    ]
+
+
+def _under_current_terms(catalog: Catalog, counters: list[Counter]) -> list[Counter]:
+    """A counter knows the quota at its latest hit, which an operator may have changed since."""
+    same, changed = [], []
+    for counter in counters:
+        limit = catalog.limits.get(counter.name)
+        windows = catalog.windows(limit, counter.client) if limit else ()
+        window = next((each for each in windows if each.period == counter.period), None)
+        if window and window.quota != counter.quota:
+            changed.append((window, counter.client, 1))
+        elif window or not limit or not catalog.snapshot.terms(limit, counter.client)[0]:
+            same.append(counter)  # else an override has put another period in its place
+    return same + _peek(changed)
+
+
+def _fullness(counter: Counter) -> tuple[bool, float, int, int]:
+    return counter.wait != 0, counter.used / (counter.quota or 1), counter.used, counter.wait
+
+
+def _usage(catalog: Catalog, counter: Counter, names: dict[str, str]) -> Usage:
+    limit = catalog.limits.get(counter.name)
+    users = (names.get(part) for part in counter.client.split(clients.SEPARATOR))
+    return Usage(
+        limit=counter.name,
+        client=clients.display(counter.client),
+        client_id=counter.client,
+        user=next(filter(None, users), None),
+        used=counter.used,
+        quota=counter.quota,
+        period=counter.period // 1000,
+        rate=str(Rate(counter.quota, counter.period // 1000)),
+        mode=catalog.snapshot.terms(limit, counter.client)[1] if limit else "enforce",
+        blocked=counter.wait != 0,
+        retry_after=whole_seconds(counter.wait) if counter.wait >= 0 else None,
+    )

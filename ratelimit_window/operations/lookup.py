@@ -1,0 +1,138 @@
+"""From what an operator types to the clients that counters and overrides are kept under."""
+
+import contextlib
+import re
+from typing import Any
+from urllib.parse import unquote
+
+from django.apps import apps
+from django.contrib.auth import get_user_model
+from django.core.exceptions import ValidationError
+from django.db import Error as DatabaseError
+from django.utils.translation import gettext_noop
+
+from .. import clients
+from ..core.addresses import UNKNOWN, address_client, parse_address
+from ..core.errors import Invalid
+from ..keys import SUBMITTED, Key
+
+_DIGEST = re.compile(r"#[0-9a-f]{20}")
+_JOINER = " + "  # as clients.display shows a key of several parts
+
+
+class Search:
+    """Everything that some text might mean: an address, a user, a key's value."""
+
+    def __init__(self, text: str) -> None:
+        text = text.strip()
+        self.clients = _meanings(text)
+        self._parts = (
+            [_meanings(part) for part in text.split(_JOINER, 5)] if _JOINER in text else []
+        )
+
+    def matches(self, client: str) -> bool:
+        if client in self.clients:
+            return True
+        parts = client.split(clients.SEPARATOR)
+        if len(self._parts) == len(parts) and all(map(set.__contains__, self._parts, parts)):
+            return True
+        return not self.clients.isdisjoint(parts)
+
+
+def client_for(key: Key, text: str) -> str:
+    """The one client that the text means under a key. Raises Invalid if it can mean none."""
+    text = text.strip()
+    pieces = text.split(_JOINER)
+    if len(pieces) == len(key.parts) > 1:
+        kinds = [frozenset([part.kind]) for part in key.parts]
+        return clients.combine(
+            [_one(*each, key.reveal) for each in zip(kinds, pieces, strict=True)]
+        )
+    return text and _one(key.kinds, text, key.reveal)
+
+
+def is_client(text: str) -> bool:
+    """Is this a client as it is stored, rather than a value that stands for one?"""
+    return len(text.encode(errors="replace")) <= clients.MAX_BYTES and all(
+        part in (clients.GLOBAL, UNKNOWN, _address(part))
+        or _DIGEST.fullmatch(part)
+        or (part.startswith((clients.USER, clients.REVEALED)) and clients.is_encoded(part))
+        for part in text.split(clients.SEPARATOR)
+    )
+
+
+def find_user(name: str) -> Any:
+    """By username, in any letter case if that leaves one. None if there is no such user."""
+    users = _users(name, "exact") or _users(name, "iexact")
+    return users[0] if len(users) == 1 else None
+
+
+def usernames(some_clients: list[str]) -> dict[str, str]:
+    """The username for each part of these clients that is a user."""
+    parts = {part for client in some_clients for part in client.split(clients.SEPARATOR)}
+    pks = [
+        unquote(part.removeprefix(clients.USER)) for part in parts if part.startswith(clients.USER)
+    ]
+    if pks and apps.is_installed("django.contrib.auth"):
+        model = get_user_model()
+        valid = []
+        for pk in pks:
+            with contextlib.suppress(ValidationError):
+                valid.append(model._meta.pk.to_python(pk))
+        with contextlib.suppress(DatabaseError, OverflowError):
+            users = model._default_manager.in_bulk(valid)
+            return {clients.of_user(pk): user.get_username() for pk, user in users.items()}
+    return {}
+
+
+def _one(kinds: frozenset[str], text: str, reveal: bool) -> str:
+    values = kinds - {"ip", "user", "global"}
+    if text.startswith(clients.USER) and kinds & {"user", "callable"}:
+        return text if usernames([text]) else _user(text.removeprefix(clients.USER))
+    if _DIGEST.fullmatch(text) and values:
+        return text
+    if (address := _address(text)) and kinds - {"callable", "global"}:
+        return address
+    if "user" in kinds and (not values or find_user(text)):
+        return _user(text)
+    if values:
+        return clients.of_value(clients.normalise(text) if values & SUBMITTED else text, reveal)
+    if "ip" in kinds:
+        message = gettext_noop("This limit counts by address, and %(value)s is not one.")
+        raise Invalid(message, text)
+    raise Invalid(gettext_noop("This limit counts everyone together, so it has no clients."))
+
+
+def _user(name: str) -> str:
+    if user := find_user(name):
+        return clients.of_user(user.pk)
+    raise Invalid(gettext_noop("There is no user called %(value)s."), name)
+
+
+def _meanings(text: str) -> set[str]:
+    spellings = text, clients.normalise(text)
+    found = {clients.of_value(value, reveal) for value in spellings for reveal in (True, False)}
+    if is_client(text):
+        found.add(text)
+    if address := _address(text):
+        found.add(address)
+    if user := find_user(text.removeprefix(clients.USER)):
+        found.add(clients.of_user(user.pk))
+    else:
+        found.add(clients.of_user(text))
+    return found
+
+
+def _address(text: str) -> str:
+    address = parse_address(text.removesuffix("/64"))
+    return address_client(address) if address else UNKNOWN if text == UNKNOWN else ""
+
+
+def _users(name: str, lookup: str) -> list[Any]:
+    if apps.is_installed("django.contrib.auth") and name.isprintable():
+        model = get_user_model()
+        with contextlib.suppress(DatabaseError, ValidationError, ValueError, OverflowError):
+            return list(
+                model._default_manager.filter(**{f"{model.USERNAME_FIELD}__{lookup}": name})[:2]
+            )
+    return []

@@ -1,0 +1,170 @@
+"""A rule said back in plain words, with what it would reach and what is risky about it."""
+
+import re
+
+from django.http import HttpRequest
+from django.urls import Resolver404, resolve
+from django.utils.text import get_text_list
+from django.utils.translation import gettext, ngettext
+
+from .. import proxies, routes
+from ..core.addresses import NetworkMap
+from ..core.rates import Rate, format_duration
+from ..keys import Part
+from ..limits import METHODS, Definition
+from ..rules import CompiledRule
+from .catalog import when
+
+_MAX_LISTED = 3
+
+
+def sentence(rule: CompiledRule) -> str:
+    limit, parts = rule.limit, {"requests": _requests(rule)}
+    if rule.action == "allow":
+        text = gettext("Exempt %(requests)s from every limit.") % parts
+    elif rule.action == "block":
+        text = gettext("Refuse %(requests)s with a 403.") % parts
+    else:
+        parts["rates"] = _and([_rate(rate) for rate in limit.rates])
+        parts["key"] = _and([_key(part) for part in limit.key.parts])
+        text = gettext("Limit %(requests)s to %(rates)s %(key)s.") % parts
+    more = _counting(limit) if rule.action == "limit" else []
+    if rule.starts:
+        more.append(gettext("Start: %s.") % when(rule.starts))
+    if rule.expires:
+        more.append(gettext("End: %s.") % when(rule.expires))
+    if limit.mode == "watch":
+        more.append(gettext("It only watches: no response changes."))
+    if limit.mode == "off":
+        more.append(gettext("It is off."))
+    return " ".join([text, *more])
+
+
+def risks(rule: CompiledRule, editor: HttpRequest, mode: str = "") -> list[str]:
+    """Why a person should confirm the rule before it is saved, or put in this mode."""
+    if (mode or rule.limit.mode) != "enforce" or rule.dormant() == "expires":
+        return []
+    anywhere = not rule.networks or any(not network.prefixlen for network in rule.networks)
+    if rule.action == "allow":
+        everyone = anywhere and not rule.group and rule.users != "signed_in"
+        return [gettext("It exempts everyone that it matches, whoever they are.")] * everyone
+    if rule.action == "limit" and all(rate.quota >= rule.limit.cost for rate in rule.limit.rates):
+        return []
+    found = []
+    if rule.action == "limit" or anywhere:
+        found.append(gettext("It refuses every request that it matches."))
+    networks = NetworkMap((network, True) for network in rule.networks)
+    if (not networks or networks.get(proxies.address(editor))) and not rule.user_mismatch(editor):
+        found.append(gettext("It would block you too, though never on the rate limit pages."))
+    return found
+
+
+def urls_matched(rule: CompiledRule) -> list[str] | None:
+    """The site's URL patterns that the rule reaches. None if it asks for no path or name."""
+    from django.contrib.admindocs.views import simplify_regex  # needs the app registry
+
+    if not rule.path and not rule.url_name:
+        return None
+    found = [
+        shown
+        for route in routes.walk()
+        if rule.url_name in ("", route.name)
+        and _reaches(rule, shown := simplify_regex(route.pattern), route.view)
+    ]
+    return list(dict.fromkeys(found))
+
+
+def _reaches(rule: CompiledRule, route: str, view: object) -> bool:
+    if not rule.path:
+        return True
+    if "*" not in rule.path.text:
+        bare = rule.path.text.rstrip("/")
+        return any(_view_at(path) is view for path in (bare, bare + "/")) and _fits(rule, route)
+    return _fits(rule, route)
+
+
+def _fits(rule: CompiledRule, route: str) -> bool:
+    """Try the route with each converter filled from the rule's own path."""
+    assert rule.path
+    wanted = rule.path.text.split("/")
+    segments = route.split("/")
+    for position, segment in enumerate(segments[: len(wanted)]):
+        shape = ".+".join(map(re.escape, re.split("<[^>]*>", segment)[:4]))
+        filler = wanted[position].replace("*", "1")
+        if "<" in segment and re.fullmatch(shape, filler):
+            takes_the_rest = "<path:" in segment and position == len(segments) - 1
+            segments[position] = "/".join(wanted[position:]) if takes_the_rest else filler
+    return rule.path.matches("/".join(segments))
+
+
+def _view_at(path: str) -> object:
+    try:
+        return resolve(path).func
+    except Resolver404:
+        return None
+
+
+def _requests(rule: CompiledRule) -> str:
+    methods = _and([method for method in METHODS if method in (rule.methods or ())])
+    words = [gettext("%s requests") % methods if methods else gettext("all requests")]
+    if rule.path:
+        words.append(gettext("to %s") % rule.path.text)
+    if rule.url_name:
+        words.append(gettext("to the URL named %s") % rule.url_name)
+    if rule.host:
+        words.append(gettext("on %s") % rule.host)
+    if len(rule.networks) > _MAX_LISTED:
+        words.append(gettext("from %d networks") % len(rule.networks))
+    elif rule.networks:
+        names = [str(n.network_address if n.num_addresses == 1 else n) for n in rule.networks]
+        words.append(gettext("from %s") % _and(names))
+    if rule.group:
+        words.append(gettext("by members of %s") % rule.group)
+    elif rule.users:
+        anonymous = rule.users == "anonymous"
+        words.append(
+            gettext("by anonymous visitors") if anonymous else gettext("by signed-in users")
+        )
+    return " ".join(words)
+
+
+def _counting(limit: Definition) -> list[str]:
+    said = []
+    if limit.cost > 1:
+        said.append(gettext("Each request counts as %d.") % limit.cost)
+    if limit.count == "errors":
+        said.append(gettext("Only errors count."))
+    if limit.count == "failed_logins":
+        said.append(gettext("Only requests that sign no one in count."))
+    if limit.ban:
+        said.append(gettext("A client that goes over stays refused for %s.") % _span(limit.ban))
+    return said
+
+
+def _rate(rate: Rate) -> str:
+    parts = {"quota": rate.quota, "period": _span(rate.seconds).removeprefix("1 ")}
+    return gettext("%(quota)d per %(period)s") % parts
+
+
+def _span(seconds: int) -> str:
+    short = format_duration(seconds)
+    number = int(short[:-1])
+    return {
+        "s": ngettext("%d second", "%d seconds", number),
+        "m": ngettext("%d minute", "%d minutes", number),
+        "h": ngettext("%d hour", "%d hours", number),
+        "d": ngettext("%d day", "%d days", number),
+        "w": ngettext("%d week", "%d weeks", number),
+    }[short[-1]] % number
+
+
+def _key(part: Part) -> str:
+    return {
+        "ip": gettext("for each address"),
+        "user": gettext("for each user"),
+        "global": gettext("for everyone together"),
+    }.get(part.kind) or gettext("for each value of %s") % part.text
+
+
+def _and(items: list[str]) -> str:
+    return str(get_text_list(items, gettext("and")))

@@ -1,0 +1,228 @@
+"""Rules and overrides as a JSON file, to keep in version control or carry to another site."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, BinaryIO
+from urllib.parse import quote, unquote
+
+from django.core.exceptions import ValidationError
+from django.db import models, router, transaction
+from django.utils.translation import gettext, gettext_noop
+
+from .. import clients
+from ..core.errors import Invalid, blame, check_name, choose
+from ..models import Override, Rule, as_validation_error, group_names, taken_names
+from ..rules import FIELDS, moment
+from ..snapshot import OVERRIDE_FIELDS
+from . import steering
+from .catalog import Catalog
+from .lookup import find_user, is_client, usernames
+
+VERSION = 1
+MAX_BYTES = 10_000_000
+_MAX_PROBLEMS = 20
+
+_FIELDS: dict[Any, tuple[str, ...]] = {Rule: FIELDS, Override: (*OVERRIDE_FIELDS, "reason")}
+_JOINED = {"networks": "\n", "method": ", ", "key": ", ", "rate": ", "}  # may be given as lists
+
+
+class BadFile(Exception):
+    """Nothing was changed. The arguments are the problems."""
+
+
+@dataclass
+class Change:
+    kind: str  # rule or override
+    name: str
+    action: str  # added, changed or deleted
+    fields: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # old and new values
+
+
+def export() -> tuple[str, list[str]]:
+    """The file's text, and a note on anything left out."""
+    overrides = list(Override.objects.all())
+    names, entries, notes = usernames([each.client for each in overrides]), [], []
+    for override in overrides:
+        parts = override.client.split(clients.SEPARATOR)
+        if any(part.startswith(clients.USER) and part not in names for part in parts):
+            notes.append(gettext("Left out the override %s: its user is gone.") % override)
+            continue
+        portable = [clients.USER + quote(names[p], safe="@+") if p in names else p for p in parts]
+        entry = values(override)
+        entries.append(
+            entry | {"client": clients.SEPARATOR.join(portable)} if override.client else entry
+        )
+    rules = [values(rule) for rule in Rule.objects.all()]
+    # Sorted here, because databases differ in how they order text.
+    rules.sort(key=lambda entry: entry["name"])
+    entries.sort(key=lambda entry: (entry["limit"], entry.get("client", "")))
+    document = {"version": VERSION, "rules": rules, "overrides": entries}
+    return json.dumps(document, indent=2) + "\n", notes
+
+
+def values(row: Rule | Override) -> dict[str, Any]:
+    """The row's fields as the file has them, without those at their defaults."""
+    entry = {}
+    for name in _FIELDS[type(row)]:
+        value = getattr(row, name)
+        if value == _field(type(row), name).get_default() and (name != "mode" or not value):
+            continue
+        if isinstance(value, datetime):
+            value = value.astimezone(UTC).isoformat(timespec="seconds")
+        entry[name] = value.splitlines() if name == "networks" else value
+    return entry
+
+
+def difference(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    return {n: (old.get(n), new.get(n)) for n in {**old, **new} if old.get(n) != new.get(n)}
+
+
+def import_file(file: BinaryIO, prune: bool = False, dry_run: bool = False) -> list[Change]:
+    """Apply all of the file or, raising BadFile, none of it."""
+    document = _parse(file)
+    with transaction.atomic(router.db_for_write(Rule)):
+        changes = []
+        if "rules" in document:
+            taken, groups = taken_names(), set(group_names())
+            rules = _rows(Rule, document["rules"], lambda rule: rule.tidy(taken, groups))
+            changes += _apply(Rule, rules, prune)
+        if "overrides" in document:
+            catalog = Catalog()  # after the rules, which the overrides may be for
+            rows = _rows(Override, document["overrides"], lambda row: _tidy_override(row, catalog))
+            changes += _apply(Override, rows, prune)
+        transaction.set_rollback(dry_run, router.db_for_write(Rule))
+    return changes
+
+
+def _parse(file: BinaryIO) -> dict[str, Any]:
+    data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise BadFile(gettext("The file is larger than 10 MB."))
+    try:
+        document = json.loads(data, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise BadFile(gettext("The file is not valid JSON: %s") % error) from None
+    if not isinstance(document, dict) or not {"version", "rules"} <= document.keys():
+        raise BadFile(gettext('The file must look like {"version": 1, "rules": [...]}.'))
+    try:
+        if document["version"] != VERSION:
+            raise Invalid(
+                gettext_noop("The file's version is %(value)s; this release reads 1."),
+                document["version"],
+            )
+        for name, value in document.items():
+            check_name(name, ("version", "rules", "overrides"))
+            if name != "version" and not isinstance(value, list):
+                raise Invalid(gettext_noop("%(value)s must be a list."), name)
+    except Invalid as error:
+        raise BadFile(error.translated(gettext)) from None
+    return document
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = {}
+    for name, value in pairs:
+        if name in found:
+            raise Invalid(gettext_noop("%(value)s is given twice in one object"), name)
+        found[name] = value
+    return found
+
+
+def _rows(model: Any, entries: list[Any], tidy: Any) -> dict[tuple[str, ...], Any]:
+    rows: dict[tuple[str, ...], Any] = {}
+    problems: list[str] = []
+    for number, entry in enumerate(entries, 1):
+        try:
+            if not isinstance(entry, dict):
+                raise ValidationError(gettext("It must be an object."))
+            with as_validation_error():
+                row = model(**{name: _value(model, name, value) for name, value in entry.items()})
+                row.clean_fields()
+                tidy(row)
+            if rows.setdefault(_identity(row), row) is not row:
+                raise ValidationError(gettext("It is in the file twice."))
+        except ValidationError as error:
+            name = entry.get(_FIELDS[model][0]) if isinstance(entry, dict) else None
+            which = repr(name[:100]) if isinstance(name, str) else number
+            problems += (f"{model._meta.verbose_name} {which}: {each}" for each in messages(error))
+            if len(problems) >= _MAX_PROBLEMS:
+                break
+    if problems:
+        raise BadFile(*problems)
+    return rows
+
+
+def messages(error: ValidationError) -> Iterator[str]:
+    """Each with its field's name."""
+    by_field = error.message_dict if hasattr(error, "error_dict") else {"": error.messages}
+    for name, texts in by_field.items():
+        yield from (
+            f"{name}: {text}" if name.strip("_") not in ("", "all") else text for text in texts
+        )
+
+
+def _value(model: Any, name: str, value: Any) -> Any:
+    check_name(name, _FIELDS[model])
+    column = _field(model, name)
+    with blame(name):
+        if name in _JOINED and isinstance(value, list) and all(isinstance(v, str) for v in value):
+            value = _JOINED[name].join(value)
+        if value is None or value == "":
+            return column.get_default()
+        if isinstance(column, models.DateTimeField):
+            return steering.to_datetime(moment(str(value)))
+        if isinstance(value, list | dict | float) or (isinstance(value, bool) and name != "reveal"):
+            raise Invalid(gettext_noop("%(value)s is the wrong kind of value."), value)
+        if isinstance(value, str):
+            if "\0" in value or value != value.encode(errors="replace").decode():
+                raise Invalid(
+                    gettext_noop("%(value)s holds a character that cannot be stored."), value
+                )
+            value = value.strip()
+        return choose(value, dict(column.choices)) if column.choices and value else value
+
+
+def _tidy_override(override: Override, catalog: Catalog) -> None:
+    override.clean()
+    steering.check_fits(catalog, override)
+    parts = override.client.split(clients.SEPARATOR)
+    for position, part in enumerate(parts):
+        if part.startswith(clients.USER):
+            name = unquote(part.removeprefix(clients.USER))
+            with blame("client"):
+                if not (user := find_user(name)):
+                    raise Invalid(gettext_noop("There is no user called %(value)s."), name)
+            parts[position] = clients.of_user(user.pk)
+    client = clients.SEPARATOR.join(parts)
+    if client and not is_client(client):  # typed by hand: a secret must become its digest
+        client = steering.target(catalog, override.limit, client)
+    override.client = client
+
+
+def _apply(model: Any, rows: dict[tuple[str, ...], Any], prune: bool) -> list[Change]:
+    existing = {_identity(row): row for row in model.objects.select_for_update()}
+    kind, changes, added = model._meta.model_name, [], []
+    for identity, row in rows.items():
+        old = existing.pop(identity, None)
+        if fields := difference(values(old) if old else {}, values(row)):
+            changes.append(Change(kind, str(row), "changed" if old else "added", fields))
+            if old:
+                row.pk = old.pk
+                row.save(force_update=True)
+            else:
+                added.append(row)
+    model.objects.bulk_create(added, batch_size=500)
+    for old in existing.values() if prune else ():
+        changes.append(Change(kind, str(old), "deleted"))
+        old.delete()
+    return changes
+
+
+def _identity(row: Rule | Override) -> tuple[str, ...]:
+    return (row.name,) if isinstance(row, Rule) else (row.limit, row.client)
+
+
+def _field(model: Any, name: str) -> Any:
+    return model._meta.get_field(name)
