@@ -1,0 +1,20 @@
+"""The admin pages. For an AdminSite of your own, call `register(site)`."""
+
+from django.contrib import admin
+
+from ..models import Override, Rule
+from .editing import OverrideAdmin, RuleAdmin
+from .live import LivePage
+from .pages import ExplainPage, LimitsPage
+
+__all__ = ["register"]
+
+
+def register(site: admin.AdminSite) -> None:
+    site.register(Rule, RuleAdmin)
+    site.register(Override, OverrideAdmin)
+    for page in LivePage, LimitsPage, ExplainPage:
+        site.register(page.stand_in(), page)
+
+
+register(admin.site)

@@ -1,0 +1,176 @@
+"""Forms that take what people type, and stop to ask before a drastic change."""
+
+import contextlib
+from hashlib import blake2b
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from ..core.errors import Invalid
+from ..limits import METHODS
+from ..models import Rule, as_validation_error, group_names
+from ..operations import sentences, steering
+from ..operations.catalog import Catalog
+from ..operations.lookup import is_client
+
+
+class ConfirmingForm(forms.ModelForm):  # type: ignore[type-arg]
+    """Not valid while it is being previewed, or has risks that no one has confirmed."""
+
+    request: HttpRequest
+    risks: list[str] = []
+
+    def find_risks(self) -> list[str]:
+        raise NotImplementedError
+
+    def is_valid(self) -> bool:
+        if not super().is_valid():
+            return False
+        self.risks = self.find_risks()
+        confirmed = not self.risks or self.data.get("_confirm") == self.confirmation
+        return confirmed and "_preview" not in self.data
+
+    @property
+    def confirmation(self) -> str:
+        """Changes with the values, so that a yes is for exactly what was shown."""
+        return blake2b(ascii(self.cleaned_data).encode(), digest_size=8).hexdigest()
+
+
+class RuleForm(ConfirmingForm):
+    class Meta:
+        widgets = {
+            "description": forms.Textarea({"rows": 2}),
+            "networks": forms.Textarea({"rows": 3}),
+        }
+        help_texts = {
+            "name": _("Shown in headers, logs and the command. A new name starts new counters."),
+            "mode": _("Watch counts and records what it would refuse, and changes no response."),
+            "action": _("Allow wins over block, and block over limits. All matching limits apply."),
+            "rate": _("For example 100/m, 5/15m or 100 per hour. Join several with commas."),
+            "key": _(
+                "Who counts as one client: ip, user, global, header:NAME, cookie:NAME, "
+                "get:NAME, post:NAME or url:NAME. Combine several with commas."
+            ),
+            "cost": _("How much of the quota one request uses."),
+            "ban": _("How long a client that goes over stays refused, like 15m."),
+            "reveal": _("Keep header, cookie and field values readable. Never do so for secrets."),
+            "path": _("Exact, or with * for any text: /api/*. A trailing slash does not matter."),
+            "url_name": _("As in the URLconf, with its namespace: admin:login."),
+            "method": _("For example POST, PUT. GET takes in HEAD."),
+            "host": _("api.example.com, or .example.com for a domain and all below it."),
+            "networks": _("Addresses or networks, by line or comma: 192.0.2.0/24."),
+        }
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if "group" in self.fields:  # not so for someone who may only view
+            names = dict.fromkeys(["", *group_names(), self.instance.group])
+            choices = [(name, name or _("Any or none")) for name in names]
+            users: Any = self.fields["users"]
+            users.choices = [("", _("Anyone")), *users.choices[1:]]
+            self.fields["group"] = forms.ChoiceField(
+                label=_("Group"), choices=choices, required=False
+            )
+            # An allow or block rule has no use for these.
+            for name in "key", "cost", "count":
+                self.fields[name].required = False
+
+    def clean(self) -> dict[str, Any]:
+        super().clean()
+        for name in "key", "cost", "count":
+            if self.cleaned_data.get(name, 0) in ("", None):
+                self.cleaned_data[name] = getattr(Rule(), name)
+        return self.cleaned_data
+
+    def _post_clean(self) -> None:
+        if not self.errors:  # else the model would complain of the same field again
+            super()._post_clean()  # type: ignore[misc]
+
+    def find_risks(self) -> list[str]:
+        return sentences.risks(self.instance.compile(), self.request)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The rule as typed, or as stored."""
+        if self.errors or not (self.is_bound or self.instance.pk):
+            return {}
+        try:
+            rule = self.instance.compile()
+        except Invalid as error:
+            return {"problem": error.translated(gettext, with_field=True)}
+        return {"sentence": sentences.sentence(rule), "urls": sentences.urls_matched(rule)}
+
+
+class OverrideForm(ConfirmingForm):
+    client = forms.CharField(
+        label=_("Client"),
+        required=False,
+        max_length=10_000,
+        widget=forms.TextInput({"class": "vTextField", "autocomplete": "off"}),
+        help_text=_(
+            "An address, a username or a key's value; empty for everyone. "
+            "Of a secret value only a digest is stored."
+        ),
+    )
+
+    class Meta:
+        widgets = {"reason": forms.Textarea({"rows": 2})}
+        help_texts = {
+            "rate": _("Empty keeps the limit's own. Counts are kept where the period is the same."),
+            "mode": _("Empty keeps the limit's own."),
+        }
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._catalog = Catalog()
+        self._stored = self.instance.limit, self.instance.client
+        if "limit" in self.fields:
+            self._catalog.look_around()
+            asked = self.data.get("limit") or self.initial.get("limit")
+            if asked and not self.instance.pk:
+                with contextlib.suppress(Invalid):
+                    self._catalog.get(asked)
+            names = sorted({"", *self._catalog.limits, self.instance.limit}, key=str.lower)
+            choices = [(name, name or "---------") for name in names]
+            self.fields["limit"] = forms.ChoiceField(label=_("Limit"), choices=choices)
+
+    def clean(self) -> dict[str, Any]:
+        super().clean()
+        data = self.cleaned_data
+        if self.errors or (data["limit"], data["client"]) == self._stored:
+            return data
+        # A client that the live page passed on is in its stored form already.
+        if not (data["client"] == self.request.GET.get("client") and is_client(data["client"])):
+            with as_validation_error():
+                data["client"] = steering.target(self._catalog, data["limit"], data["client"])
+        return data
+
+    def _post_clean(self) -> None:
+        if self.errors:
+            return
+        super()._post_clean()  # type: ignore[misc]
+        try:
+            steering.check_fits(self._catalog, self.instance)
+        except Invalid as error:
+            self.add_error(error.field, error.translated(gettext))
+
+    def find_risks(self) -> list[str]:
+        override = self.instance.compile()
+        if self.instance.client or not override.in_force():
+            return []
+        rule = self._catalog.snapshot.rules.get(self.instance.limit)
+        if rule and override.mode == "enforce" and not override.rates:
+            return sentences.risks(rule, self.request, "enforce")
+        if override.mode in ("", "enforce") and any(not rate.quota for rate in override.rates):
+            return [gettext("It refuses every request that it matches.")]
+        return []
+
+
+class ExplainForm(forms.Form):
+    path = forms.CharField(label=_("Path or URL"), max_length=2000)
+    method = forms.ChoiceField(label=_("Method"), choices=[(each, each) for each in METHODS])
+    address = forms.CharField(label=_("Address"), max_length=80)
+    user = forms.CharField(label=_("Username"), max_length=254, required=False)

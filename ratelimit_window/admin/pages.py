@@ -1,0 +1,107 @@
+"""Admin pages that show no model: the list of limits, and the explanation of a request."""
+
+from typing import Any
+
+from django.apps.registry import Apps
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.db import models
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from .. import proxies
+from ..core.addresses import format_address
+from ..core.errors import Invalid
+from ..models import Override, Rule
+from ..operations import explain
+from ..operations.catalog import Catalog
+from ..rules import DATABASE
+from ..snapshot import EVERYONE
+from .forms import ExplainForm
+
+APP = "ratelimit_window"
+
+
+class Page(admin.ModelAdmin):  # type: ignore[type-arg]
+    slug: str
+    title: Any
+    permissions: tuple[str, ...]  # any one of them opens the page
+
+    @classmethod
+    def stand_in(cls) -> type[models.Model]:
+        """The admin lists only models. This one is in no registry and has no table."""
+        options = {"apps": Apps(), "app_label": APP, "verbose_name_plural": cls.title}
+        attributes = {"__module__": __name__, "Meta": type("Meta", (), options)}
+        attributes["id"] = models.AutoField(primary_key=True)
+        return type(cls.slug.title(), (models.Model,), attributes)
+
+    def context(self, request: HttpRequest) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(self.changelist_view)
+        return [path("", view, name=f"{APP}_{self.slug}_changelist")]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        request.current_app = self.admin_site.name
+        context = {**self.admin_site.each_context(request), "title": self.title}
+        template = f"admin/{APP}/{self.slug}.html"
+        return TemplateResponse(request, template, context | self.context(request))
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return any(may(request, permission) for permission in self.permissions)
+
+    def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    has_change_permission = has_delete_permission = has_add_permission
+
+
+def may(request: Any, permission: str) -> bool:
+    return bool(request.user.has_perm(f"{APP}.{permission}"))
+
+
+class LimitsPage(Page):
+    slug, title = "limits", _("Limits")
+    permissions = ("view_rule", "change_rule", "view_override", "change_override")
+
+    def context(self, request: HttpRequest) -> dict[str, Any]:
+        catalog = Catalog()
+        catalog.look_around()
+        rules = dict(Rule.objects.values_list("name", "pk"))
+        overrides = dict(Override.objects.filter(client=EVERYONE).values_list("limit", "pk"))
+        return {
+            "rows": [
+                (
+                    entry,
+                    entry.source == DATABASE and rules.get(entry.name),
+                    overrides.get(entry.name),
+                )
+                for entry in catalog.entries()
+            ]
+        }
+
+
+class ExplainPage(Page):
+    slug, title = "explain", _("Explain a request")
+    permissions = ("view_rule", "change_rule")
+
+    def context(self, request: HttpRequest) -> dict[str, Any]:
+        initial = {"address": format_address(proxies.address(request))}
+        form = ExplainForm(request.GET or None, initial=initial)
+        if form.is_valid():
+            data = form.cleaned_data
+            # A bare path is taken to be on the host that the admin is on.
+            url = f"//{request.get_host()}" * data["path"].startswith("/") + data["path"]
+            try:
+                asked = explain.make_request(url, data["method"], data["address"], data["user"])
+            except Invalid as error:
+                form.add_error(error.field, error.translated(gettext))
+            else:
+                return {"form": form, "explanation": explain.explain(Catalog(), asked)}
+        return {"form": form}
