@@ -1,0 +1,17 @@
+from django.contrib import admin
+from django.contrib.staticfiles.urls import staticfiles_urlpatterns
+from django.urls import path
+
+from . import views
+
+urlpatterns = [
+    path("", views.home),
+    path("ping/", views.ping),
+    path("report/", views.report),
+    path("search/", views.search),
+    path("api/items/", views.items),
+    path("sms/", views.send_code),
+    path("login/", views.login, name="login"),
+    path("admin/", admin.site.urls),
+    *staticfiles_urlpatterns(),
+]

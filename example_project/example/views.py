@@ -1,0 +1,42 @@
+from django.contrib.auth.views import LoginView
+from django.http import JsonResponse
+from django.shortcuts import render
+
+from ratelimit_window import Limit, ratelimit
+
+sms = Limit("3/h", name="sms", reveal=True)
+
+
+def home(request):
+    return render(request, "home.html")
+
+
+@ratelimit("5/10s", name="ping")
+def ping(request):
+    return JsonResponse({"remaining": request.ratelimit.remaining})
+
+
+@ratelimit("10/m, 100/h", name="report", key="user", cost=2)
+async def report(request):
+    return JsonResponse({"rows": 42})
+
+
+def search(request):
+    """Limited only by rules from the admin."""
+    return JsonResponse({"results": []})
+
+
+def items(request):
+    """Limited by LIMITS in the settings."""
+    return JsonResponse({"items": []})
+
+
+def send_code(request):
+    decision = sms.hit(request.GET.get("phone", "555-0100"))
+    answer = {"sent": bool(decision), "remaining": decision.remaining, "wait": decision.retry_after}
+    return JsonResponse(answer)
+
+
+login = ratelimit("5/15m", key="post:username", method="POST", count="failed_logins", name="login")(
+    LoginView.as_view(template_name="admin/login.html")
+)
