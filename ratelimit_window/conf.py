@@ -14,10 +14,9 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.encoding import force_bytes
 from django.utils.module_loading import import_string
-from django.utils.translation import gettext_noop
 
 from .core.addresses import NetworkMap, parse_networks
-from .core.errors import Invalid, blame, check_name, choose
+from .core.errors import Invalid, blame, check_name, choose, gettext_noop
 
 SETTING = "RATELIMIT_WINDOW"
 STORE_ERROR_POLICIES = ("local", "allow", "deny")

@@ -124,7 +124,7 @@ def _plan(
     if decision is None or not decision.depth:
         decision = Decision()
     if rules:
-        limits = [*limits, *plan.apply_rules(request, rules, site.snapshot, decision)]
+        return decision, plan.with_rules(request, rules, limits, site.snapshot, decision)
     return decision, plan.charges_for(request, limits, url_kwargs, site.snapshot, decision)
 
 

@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from django.http import HttpRequest
-from django.utils.translation import gettext_noop
 
 from . import clients, conf, proxies, routes, submitted
 from .callables import as_callable, describe
-from .core.errors import Invalid
+from .core.errors import Invalid, gettext_noop
+from .users import signed_in_user
 
 KeyPart: TypeAlias = str | Callable[[Any], object]
 UrlKwargs: TypeAlias = Mapping[str, Any] | None
@@ -50,15 +50,6 @@ class Key:
 
     def _combined(self, request: HttpRequest, url_kwargs: UrlKwargs) -> str:
         return clients.combine([part.read(request, url_kwargs) for part in self.parts])
-
-
-def signed_in_user(request: HttpRequest) -> Any:
-    """None for an anonymous visitor."""
-    # Ninja leaves what it authenticated in request.auth; REST framework a token there.
-    user = getattr(request, "auth", None)
-    if not getattr(user, "is_authenticated", False):
-        user = getattr(request, "user", None)
-    return user if user is not None and user.is_authenticated else None
 
 
 def client_of(value: object, reveal: bool) -> str:

@@ -8,11 +8,11 @@ from django.apps import apps
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db import models, router
 from django.db.models.signals import post_delete, post_migrate, post_save, pre_save
-from django.utils.translation import gettext, gettext_noop
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from . import clients, limits, runtime
-from .core.errors import Invalid, blame
+from .core.errors import Invalid, blame, gettext_noop
 from .core.rates import format_duration, format_rates
 from .naming import limits_in_code
 from .rules import FIELDS, CompiledRule

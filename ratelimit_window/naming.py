@@ -194,7 +194,9 @@ def _calling_line() -> int:
 
 def _serving() -> bool:
     """Is a request running this, other than by importing a module?"""
-    return get_urlconf() is not None and not any(
-        frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__"
-        for frame, _ in traceback.walk_stack(inspect.currentframe())
-    )
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_code.co_name == "<module>":
+            return False
+        if frame.f_globals.get("__name__", "").startswith("django.core.handlers."):
+            break
+    return get_urlconf() is not None

@@ -1,12 +1,10 @@
 """From a request to its charges: which limits, which client, what cost. No store is asked."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from django.http import HttpRequest
-from django.utils.functional import SimpleLazyObject, empty
 
-from . import submitted
+from . import submitted, users
 from .core.decision import Decision
 from .core.windows import FORBIDDEN, Charge
 from .keys import UrlKwargs
@@ -44,6 +42,26 @@ def charges_for(
     return charges
 
 
+def with_rules(
+    request: HttpRequest,
+    rules: Sequence[CompiledRule],
+    limits: Sequence[Definition],
+    snapshot: Snapshot,
+    decision: Decision,
+) -> list[Charge]:
+    """The charges of the rules that matched, and of further limits."""
+
+    def planned() -> list[Charge]:
+        every = [*limits, *apply_rules(request, rules, snapshot, decision)]
+        return charges_for(request, every, None, snapshot, decision)
+
+    modes = [snapshot.terms(rule.limit, "")[1] for rule in rules if rule.needs_user]
+    if not modes or "enforce" in modes or limits:
+        return planned()
+    with users.unnoticed(request):  # watching changes no response
+        return planned()
+
+
 def apply_rules(
     request: HttpRequest, rules: Sequence[CompiledRule], snapshot: Snapshot, decision: Decision
 ) -> list[Definition]:
@@ -68,25 +86,16 @@ def may_block(
 ) -> bool:
     """Could planning wait for I/O, and so stall an event loop?"""
     for rule in rules:
-        if rule.group or (rule.asks_user and _user_needs_query(request)):
+        if rule.group or (rule.asks_user and users.needs_query(request)):
             return True
     for limit in [*limits, *(rule.limit for rule in rules)] if rules else limits:
         if (
             limit.calls_out
-            or (limit.needs_user and _user_needs_query(request))
+            or (limit.needs_user and users.needs_query(request))
             or ("post" in limit.key.kinds and submitted.is_large(request))
         ):
             return True
     return False
-
-
-def _user_needs_query(request: Any) -> bool:
-    user = vars(request).get("user")
-    if type(user) is not SimpleLazyObject or vars(user)["_wrapped"] is not empty:
-        return False
-    # Django's own lazy user is anonymous, with no query, when there is no session.
-    from_django = vars(user)["_setupfunc"].__module__ == "django.contrib.auth.middleware"
-    return not from_django or request.session.session_key is not None
 
 
 def _once_each(charges: list[Charge], decision: Decision) -> list[Charge]:

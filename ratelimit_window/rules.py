@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 
 from django.http import HttpRequest
 from django.http.request import split_domain_port, validate_host
-from django.utils.translation import gettext_noop
 
 from . import proxies, routes
 from .callables import Dotted
 from .core import clock
 from .core.addresses import NetworkMap, parse_networks
-from .core.errors import Invalid, blame, check_name, choose
+from .core.errors import Invalid, blame, check_name, choose, gettext_noop
 from .core.paths import PathMap, PathPattern
-from .keys import signed_in_user
 from .limits import Definition, parse_methods
+from .users import groups_of, signed_in_user
 
 ACTIONS = ("limit", "allow", "block")
 USERS = ("anonymous", "signed_in")
@@ -28,6 +27,9 @@ CONDITIONS = ("path", "url_name", "method", "host", "networks", "users", "group"
 FIELDS = ("name", "description", "mode", "action", "starts", "expires", *LIMIT_FIELDS, *CONDITIONS)
 
 SETTINGS, DATABASE = "settings", "rule"
+
+# Taken as "no condition", an empty list would block or exempt everyone.
+NO_NETWORK = gettext_noop("This names no network. Add one, or leave it out.")
 
 _HOST = re.compile(r"\.?[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\]")
 _MAX_REMEMBERED = 300  # characters of a path
@@ -59,9 +61,8 @@ class CompiledRule:
             self.host = _parse_host(given["host"]) if "host" in given else ""
         with blame("networks"):
             self.networks = parse_networks(given.get("networks", ()))
-            if not self.networks and str(given.get("networks", "")).strip():
-                # Taken as "no condition", an empty list would block or exempt everyone.
-                raise Invalid(gettext_noop("This names no network. Add one, or leave it out."))
+            if "networks" in given and not self.networks:
+                raise Invalid(NO_NETWORK)
         with blame("users"):
             self.users = choose(given["users"], USERS) if "users" in given else ""
         self.url_name = str(given.get("url_name", "")).strip()
@@ -102,7 +103,7 @@ class CompiledRule:
         user = signed_in_user(request)
         if self.users and (user is None) != (self.users == "anonymous"):
             return "users"
-        if self.group and (user is None or self.group not in _groups_of(request, user)):
+        if self.group and (user is None or self.group not in groups_of(request, user)):
             return "group"
         return ""
 
@@ -213,12 +214,3 @@ def _host_of(request: HttpRequest) -> str:
 def _url_name_of(request: HttpRequest) -> str:
     match = routes.resolve(request)
     return match.view_name if match else ""
-
-
-def _groups_of(request: HttpRequest, user: Any) -> frozenset[str]:
-    """One query, however many rules ask."""
-    known = vars(request).setdefault("_ratelimit_groups", {})
-    if user.pk not in known:
-        groups = getattr(user, "groups", None)
-        known[user.pk] = frozenset(groups.values_list("name", flat=True) if groups else ())
-    return known[user.pk]  # type: ignore[no-any-return]

@@ -73,7 +73,7 @@ class Runtime:
             self._wake.set()
             self._caught_up.wait(MAX_WAIT_FOR_RULES)
         elif _shared.stale():
-            self._read()
+            self._read(stored.read)
 
     def expect_change(self) -> None:
         self._caught_up.clear()
@@ -109,16 +109,16 @@ class Runtime:
             overdue = time.monotonic() >= self._read_at
             if overdue or version != self._version or _shared.changed:
                 self._version = version
-                with stored.own_connection():
-                    self._read()
+                with _shared.reading_aside:
+                    self._read(stored.read_aside)
             if not _shared.changed:
                 self._caught_up.set()
         self._wake.wait(TICK)
 
-    def _read(self) -> None:
+    def _read(self, read: Callable[[], stored.Rows]) -> None:
         _shared.reading()
         try:
-            rows = stored.read()
+            rows = read()
         except Exception as error:  # no table yet, no server, or a test that forbids queries
             self._read_at = time.monotonic() + RETRY_AFTER
             if not self._failing and not conf.testing():
@@ -143,6 +143,7 @@ class _Shared:
 
     def __init__(self) -> None:
         self.mutex = threading.RLock()
+        self.reading_aside = threading.Lock()
         self.runtime: Runtime | None = None
         self.observer: Failover | None = None
         self.rows: stored.Rows = [], []
@@ -277,8 +278,15 @@ def _setting_changed(setting: str, **kwargs: Any) -> None:
         stop()
 
 
+def _forking() -> None:
+    # A child forked in the middle of a query could inherit a lock inside the database driver.
+    if _shared.reading_aside.acquire(timeout=MAX_WAIT_FOR_RULES):
+        _shared.reading_aside.release()
+
+
 def _forked() -> None:
-    _shared.mutex = threading.RLock()  # a thread that no longer exists may hold the old one
+    # Threads that no longer exist may hold the old ones.
+    _shared.mutex, _shared.reading_aside = threading.RLock(), threading.Lock()
     for inherited in _shared.runtime and _shared.runtime.store, _shared.observer:
         if inherited:
             inherited.close()
@@ -293,4 +301,4 @@ def _exiting() -> None:
 setting_changed.connect(_setting_changed)
 atexit.register(_exiting)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forked)
+    os.register_at_fork(before=_forking, after_in_child=_forked)

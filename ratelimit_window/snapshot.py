@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
-from django.utils.translation import gettext_noop
 
 from . import clients, conf
 from .core import clock
-from .core.errors import Invalid, blame, choose
+from .core.errors import Invalid, blame, choose, gettext_noop
 from .core.rates import Rate, parse_rates
 from .core.windows import Window
 from .limits import MODES, Definition, parse_name

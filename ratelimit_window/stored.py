@@ -5,7 +5,7 @@ at that twice a second, and reads the tables regardless every twenty seconds.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from django.apps import apps
@@ -37,22 +37,16 @@ def in_memory() -> bool:
 
 def read() -> Rows:
     connection = _connection()
-    rules, overrides = (
-        _model(name).objects.using(connection.alias) for name in ("Rule", "Override")
-    )
     # A failed query must not spoil a transaction that it happens to run in.
     shield = transaction.atomic if connection.in_atomic_block else contextlib.nullcontext
     with shield(connection.alias):
-        return list(rules.values(*FIELDS)), list(overrides.values(*OVERRIDE_FIELDS))
+        return _read(connection)
 
 
-@contextlib.contextmanager
-def own_connection() -> Iterator[None]:
-    """For a background thread, which should hold no connection between its reads."""
-    try:
-        yield
-    finally:
-        connections.close_all()
+def read_aside() -> Rows:
+    """For a background thread: on a connection that no request shares and that is not kept."""
+    with contextlib.closing(connections.create_connection(_connection().alias)) as connection:
+        return _read(connection)
 
 
 def version(store: Store) -> int:
@@ -67,6 +61,15 @@ def until_rollback(alias: str, callback: Callable[[], None]) -> Callable[[], boo
     """Given a callback just passed to on_commit: a test for whether it is still waiting."""
     connection = connections[alias]
     return lambda: any(entry[1] is callback for entry in reversed(connection.run_on_commit))
+
+
+def _read(connection: Any) -> Rows:
+    def rows(model: str, fields: tuple[str, ...]) -> list[Row]:
+        query = _model(model).objects.values_list(*fields).query
+        found = query.get_compiler(connection=connection).results_iter()
+        return [dict(zip(fields, row, strict=True)) for row in found]
+
+    return rows("Rule", FIELDS), rows("Override", OVERRIDE_FIELDS)
 
 
 def _model(name: str) -> Any:

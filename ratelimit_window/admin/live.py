@@ -71,6 +71,7 @@ class LivePage(Page):
             "ignores_proxy": site.conf.trusted_proxies is None
             and site.conf.proxy_header in request.META,
             "blocks": _BLOCKS,
+            "failure": "",
         }
         try:
             top = counters.top(catalog, _CLIENTS, limit, search, seconds=_SCAN_SECONDS)

@@ -11,9 +11,9 @@ from rest_framework.settings import api_settings
 from .. import limits
 from ..core.errors import Invalid
 from ..frameworks.drf import GuardedThrottle
-from ..keys import signed_in_user
 from ..limits import Definition
 from ..naming import Declaration, slug
+from ..users import signed_in_user
 
 __all__ = ["AnonRateThrottle", "RuleThrottle", "ScopedRateThrottle", "Throttle", "UserRateThrottle"]
 

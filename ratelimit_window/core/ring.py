@@ -45,22 +45,22 @@ Buffer: TypeAlias = bytearray | mmap
 
 def hit(buffer: Buffer, at: int, now: int, window: Window, cost: int, peek: bool) -> Verdict:
     """Charge the ring that starts at `at`, if the cost fits. A peek writes nothing."""
-    stamp, count, oldest, banned, total, _, head, size = _read(buffer, at)
+    stamp, count, oldest, banned, total, last_quota, head, size = _read(buffer, at)
     period = window.period
     quota = window.quota
 
-    if oldest + period <= now:
-        if stamp + period <= now:
-            count = total = size = 0
-        else:
-            oldest, total, head, size = _drop_old(buffer, at, now, period)
-    elif stamp > now + period:
+    if stamp + period <= now:
+        count = total = size = 0
+    elif stamp - period > now or oldest - period > now:
         # The clock went back a long way. Keep every hit, but for one period at most.
         stamp, count, oldest, size = now, total, now, 0
+    elif oldest + period <= now:
+        oldest, total, head, size = _drop_old(buffer, at, now, period)
 
     wait = 0
     if banned:
-        banned = min(banned, now + window.ban) if banned > now and window.ban else 0
+        lifted = banned <= now or not window.ban or quota > last_quota
+        banned = 0 if lifted else min(banned, now + window.ban)
         wait = banned and banned - now
     if total + cost > quota:
         if cost > quota:

@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 from django.db import Error as DatabaseError
 from django.utils import timezone
 from django.utils.formats import date_format
-from django.utils.translation import gettext, gettext_noop
+from django.utils.translation import gettext
 
 from .. import runtime, stored
 from ..core import clock
-from ..core.errors import Invalid, check_name
-from ..core.rates import format_rates
+from ..core.errors import Invalid, check_name, gettext_noop
+from ..core.rates import MAX_QUOTA, format_rates
 from ..core.windows import Window
 from ..limits import Definition
 from ..naming import limits_in_code
@@ -84,6 +84,12 @@ class Catalog:
         """Those in force, as far as one can tell with no request."""
         rates, mode = self.snapshot.terms(limit, client)
         return limit.windows_for(rates or limit.rates, "enforce" if mode == "off" else mode)
+
+    def lowest_quota(self, name: str) -> int:
+        """No client of the limit has less."""
+        limit, overrides = self.limits.get(name), self.snapshot.overrides.get(name, {})
+        rates = [limit.rates if limit else (), *(each.rates for each in overrides.values())]
+        return min((rate.quota for each in rates for rate in each), default=MAX_QUOTA)
 
     def entries(self) -> list[Entry]:
         entries = [self.entry(limit) for limit in self.limits.values()]

@@ -4,6 +4,7 @@ import heapq
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -53,18 +54,24 @@ def top(
     """Blocked clients first, then the fullest counters."""
     started, partial = time.monotonic(), False
     found: dict[tuple[str, int, str], Counter] = {}
+    lowest = cache(catalog.lowest_quota)  # a limit may have been tightened since the last hit
     for batch in _find(catalog, limit, client):
-        found.update((counter[:3], counter) for counter in batch if counter.wait or not blocked)
+        if blocked:
+            batch = [each for each in batch if each.wait or each.used >= lowest(each.name)]  # noqa: PLW2901
+        found.update((counter[:3], counter) for counter in batch)
         if seconds and time.monotonic() - started > seconds:
             partial = True
             break
     for counter in dict(zip(map(itemgetter(0), found), found.values(), strict=True)).values():
         catalog.notice(counter)
-    fullest = heapq.nlargest(count or len(found), found.values(), key=_fullness)
+    candidates = list(found.values())
+    if blocked:
+        candidates = [each for each in _under_current_terms(catalog, candidates) if each.wait]
+    fullest = heapq.nlargest(count or len(candidates), candidates, key=_fullness)
     current = sorted(_under_current_terms(catalog, fullest), key=_fullness, reverse=True)
     names = usernames([counter.client for counter in current])
-    rows = [_usage(catalog, counter, names) for counter in current if counter.wait or not blocked]
-    return Top(rows, len(found), partial)
+    rows = [_usage(catalog, counter, names) for counter in current]
+    return Top(rows, len(candidates) - len(fullest) + len(rows), partial)
 
 
 def slots(row: Usage) -> list[tuple[int, int]]:

@@ -7,13 +7,13 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 from django.apps import apps
 from django.core.handlers.wsgi import WSGIRequest
-from django.utils.translation import gettext, gettext_noop
+from django.utils.translation import gettext
 
 from .. import clients, plan, responses, routes, runtime
 from ..checks import middleware_position
 from ..core.addresses import format_address, parse_address
 from ..core.decision import Decision, whole_seconds
-from ..core.errors import Invalid, blame, choose
+from ..core.errors import Invalid, blame, choose, gettext_noop
 from ..core.rates import Rate
 from ..exemptions import unless_exempt
 from ..limits import METHODS, Definition

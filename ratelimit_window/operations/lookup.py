@@ -9,11 +9,10 @@ from django.apps import apps
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
 from django.db import Error as DatabaseError
-from django.utils.translation import gettext_noop
 
 from .. import clients
 from ..core.addresses import UNKNOWN, address_client, parse_address
-from ..core.errors import Invalid
+from ..core.errors import Invalid, gettext_noop
 from ..keys import SUBMITTED, Key
 
 _DIGEST = re.compile(r"#[0-9a-f]{20}")

@@ -5,10 +5,9 @@ from datetime import UTC, datetime
 from django.conf import settings
 from django.utils import timezone
 from django.utils.text import slugify
-from django.utils.translation import gettext_noop
 
 from ..core import clock
-from ..core.errors import Invalid, blame, choose
+from ..core.errors import Invalid, blame, choose, gettext_noop
 from ..limits import MODES
 from ..models import Override, Rule
 from .catalog import Catalog

@@ -9,12 +9,12 @@ from urllib.parse import quote, unquote
 
 from django.core.exceptions import ValidationError
 from django.db import models, router, transaction
-from django.utils.translation import gettext, gettext_noop
+from django.utils.translation import gettext
 
 from .. import clients
-from ..core.errors import Invalid, blame, check_name, choose
+from ..core.errors import Invalid, blame, check_name, choose, gettext_noop
 from ..models import Override, Rule, as_validation_error, group_names, taken_names
-from ..rules import FIELDS, moment
+from ..rules import FIELDS, NO_NETWORK, moment
 from ..snapshot import OVERRIDE_FIELDS
 from . import steering
 from .catalog import Catalog
@@ -169,6 +169,8 @@ def _value(model: Any, name: str, value: Any) -> Any:
     with blame(name):
         if name in _JOINED and isinstance(value, list) and all(isinstance(v, str) for v in value):
             value = _JOINED[name].join(value)
+            if name == "networks" and not value.strip():
+                raise Invalid(NO_NETWORK)
         if value is None or value == "":
             return column.get_default()
         if isinstance(column, models.DateTimeField):

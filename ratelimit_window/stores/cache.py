@@ -99,7 +99,7 @@ class CacheStore(Store):
         if adding:
             found[current] = count - cost
 
-        banned = min(found.get(stem + "ban", 0), now + window.ban)
+        banned = min(_banned_until(found.get(stem + "ban"), window), now + window.ban)
         live = _live(keys, found, now)
         used, wait, reset = _judge(live, window.quota, cost, banned - now)
         if adding and not wait:
@@ -110,7 +110,7 @@ class CacheStore(Store):
         if adding:
             _take_back(cache, current, cost)
         if wait > 0 and window.ban and banned <= now and not peek:
-            cache.set(stem + "ban", now + window.ban, window.ban // 1000 + 1)
+            cache.set(stem + "ban", (now + window.ban, window.quota), window.ban // 1000 + 1)
             self._enter(cache, window, client, window.ban)
             wait = max(wait, window.ban)
         return used, wait, reset, 0
@@ -147,7 +147,9 @@ class CacheStore(Store):
         counters = []
         for window, client, ban, keys in wanted:
             live = _live(keys, found, now)
-            used, wait, _ = _judge(live, window.quota, 1, found.get(ban, 0) - now)
+            used, wait, _ = _judge(
+                live, window.quota, 1, _banned_until(found.get(ban), window) - now
+            )
             if used or wait > 0:
                 counters.append(
                     Counter(window.name, window.period, client, window.quota, used, wait)
@@ -211,6 +213,10 @@ def _number(stamp: int, window: Window) -> int:
 
 def _live(keys: dict[str, int], found: dict[str, int], now: int) -> list[tuple[int, int]]:
     return [(leaves - now, found[key]) for key, leaves in keys.items() if found.get(key, 0) > 0]
+
+
+def _banned_until(ban: tuple[int, int] | None, window: Window) -> int:
+    return ban[0] if ban and window.quota <= ban[1] else 0
 
 
 def _judge(live: list[tuple[int, int]], quota: int, cost: int, ban: int) -> tuple[int, int, int]:

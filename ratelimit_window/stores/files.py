@@ -16,7 +16,7 @@ from pathlib import Path
 
 from . import table
 from .base import StoreOptions
-from .mapping import TRY_LOCK, Busy, Mapping, Retired, flock, pauses
+from .mapping import TRY_LOCK, UNLOCK, Busy, Mapping, Retired, flock, pauses
 
 FILE = f"counters-v{table.VERSION}"
 
@@ -80,6 +80,7 @@ def _enter(folder: Path, owner: int | None) -> Iterator[int]:
             raise PermissionError(errno.EACCES, "another user owns it or may enter it")
         yield inside
     finally:
+        flock(inside, UNLOCK)  # closing would not unlock it, had a child been forked meanwhile
         os.close(inside)
 
 
@@ -102,7 +103,7 @@ def _open(folder: Path, inside: int) -> Mapping | None:
 
 
 def _open_or_create(folder: Path, inside: int, options: StoreOptions, resize: bool) -> Mapping:
-    # One process at a time, until the folder's descriptor closes.
+    # One process at a time, until it leaves the folder.
     for pause in pauses(options.timeout * 3):
         if not flock(inside, TRY_LOCK):
             break

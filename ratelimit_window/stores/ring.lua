@@ -97,7 +97,8 @@ if operation == 'hit' or operation == 'peek' then
   for i = 1, #KEYS do
     local quota, period, cost, ban, group = terms(i)
     local ring = load(KEYS[i], period)
-    local banned = (ring.banned > now and ban > 0) and min(ring.banned, now + ban) or 0
+    local lifted = ring.banned <= now or ban == 0 or quota > ring.quota
+    local banned = lifted and 0 or min(ring.banned, now + ban)
     if banned == 0 and ban > 0 and operation == 'hit'
         and cost <= quota and ring.total + cost > quota then
       banned = now + ban

@@ -2,15 +2,15 @@
 
     header | fingerprints | worths | limit names | records
 
-A counter may sit in either of two buckets, chosen by a salted hash, and goes into the
-emptier one. That fills nine tenths of the table before any bucket overflows, and the salt
-keeps clients from aiming at a bucket.
+A counter may sit in either of two buckets, chosen by a salted hash, so that clients cannot
+aim at one. If both are full, a neighbour moves to its own other bucket. Only a table that
+is all but full drops a live counter.
 """
 
 import secrets
-from bisect import bisect_right
 from collections.abc import Sequence
 from hashlib import blake2b
+from itertools import chain
 from mmap import mmap
 from struct import Struct
 from struct import error as StructError  # noqa: N812
@@ -35,6 +35,10 @@ _RECORD = _LABEL.size + ring.SIZE
 # A worth is (expiry << 8 | rank). A full table gives up its lowest rank first.
 _BUSY, _FULL_AT_ONCE, _FULL, _REFUSED = 252, 253, 254, 255
 _rank = (255).__and__
+_ALL_BITS = 2**64 - 1  # keeps a corrupt record's numbers in range
+
+# Once no counter could be moved aside, a flood is spared the search for this many milliseconds.
+_CROWDED_FOR = 50
 
 
 def buckets_for(counters: int) -> int:
@@ -63,6 +67,7 @@ class Table:
         self._rings_at: int = self._names_at + _NAMES * _NAME_SIZE + _LABEL.size
         index: memoryview[int] = memoryview(memory)[_INDEX_AT : self._names_at].cast("Q")
         self._fingerprints, self._worths = index[:ways], index[ways:]
+        self._crowded_at = 0
         self._checksums: dict[str, int] = {}
 
     def hit(self, charges: Sequence[Charge], peek: bool) -> list[Verdict]:
@@ -126,9 +131,7 @@ class Table:
         self.memory[self._names_at : self._record_at(0)] = names
         for source, worth in enumerate(old._worths):
             if worth >> 8 > now and (way := self._vacate(old._fingerprints[source], now)) >= 0:
-                record = old.memory[old._record_at(source) : old._record_at(source + 1)]
-                self.memory[self._record_at(way) : self._record_at(way + 1)] = record
-                self._fingerprints[way], self._worths[way] = old._fingerprints[source], worth
+                self._take(way, old, source)
 
     def _hit(self, charge: Charge, now: int, peek: bool) -> Verdict:
         window, client, cost = charge
@@ -150,10 +153,10 @@ class Table:
                 rank = used if used < _BUSY else _BUSY
             else:
                 rank = _FULL if used > cost else _FULL_AT_ONCE
-            self._worths[way] = (stamp + window.period << 8 | rank) & 0xFFFFFFFFFFFFFFFF
+            self._worths[way] = (stamp + window.period << 8 | rank) & _ALL_BITS
         elif wait > 0 and not peek:
             expiry = max(min(self._worths[way] >> 8, now + 2 * window.period), now + wait)
-            self._worths[way] = (expiry << 8 | _REFUSED) & 0xFFFFFFFFFFFFFFFF
+            self._worths[way] = (expiry << 8 | _REFUSED) & _ALL_BITS
         return verdict
 
     def _find(self, window: Window, client: str) -> tuple[int, int]:
@@ -182,28 +185,51 @@ class Table:
         return way
 
     def _vacate(self, fingerprint: int, now: int) -> int:
-        """A way for a new counter, or -1 if both buckets hold only blocked clients."""
-        horizon = now << 8 | 255
-        start: int = fingerprint % self.buckets * WAYS
+        """A way for a new counter, or -1 if both its buckets hold only blocked clients."""
+        expired = now << 8 | 255
+        first, second = self._buckets_of(fingerprint)
+        worths: list[int] = self._worths[first : first + WAYS].tolist()
+        if (least := min(worths)) <= expired:
+            return first + worths.index(least)
+        if not 0 <= now - self._crowded_at < _CROWDED_FOR:
+            if (way := self._expired_way(second, expired)) >= 0:
+                return way
+            for way in chain(range(first, first + WAYS), range(second, second + WAYS)):
+                if self._move_aside(way, expired):
+                    return way
+            self._crowded_at = now
+
+        worths += self._worths[second : second + WAYS].tolist()
+        if (least := min(worths)) > expired:
+            _DROPPED.pack_into(self.memory, HEADER.size, self.dropped() + 1 & _ALL_BITS)
+            least = min(sorted(worths), key=_rank)  # of the least used, the first to expire
+            if _rank(least) >= _FULL:
+                return -1
+        position: int = worths.index(least)
+        return first + position if position < WAYS else second + position - WAYS
+
+    def _move_aside(self, way: int, expired: int) -> bool:
+        """Move a counter to its other bucket, if there is room."""
+        first, second = self._buckets_of(self._fingerprints[way])
+        target = self._expired_way(second if first <= way < first + WAYS else first, expired)
+        if target >= 0:
+            self._take(target, self, way)
+        return target >= 0
+
+    def _take(self, way: int, source: "Table", its_way: int) -> None:
+        self._fingerprints[way] = 0
+        record = source.memory[source._record_at(its_way) : source._record_at(its_way + 1)]
+        self.memory[self._record_at(way) : self._record_at(way + 1)] = record
+        self._worths[way] = source._worths[its_way]
+        self._fingerprints[way] = source._fingerprints[its_way]
+
+    def _expired_way(self, start: int, expired: int) -> int:
         worths: list[int] = self._worths[start : start + WAYS].tolist()
-        ordered = sorted(worths)
-        free = bisect_right(ordered, horizon)
-        if free > WAYS // 2:
-            return start + worths.index(ordered[0])
+        return start + worths.index(least) if (least := min(worths)) <= expired else -1
 
-        other_start = (fingerprint >> 32) % self.buckets * WAYS
-        other: list[int] = self._worths[other_start : other_start + WAYS].tolist()
-        other_ordered = sorted(other)
-        if bisect_right(other_ordered, horizon) > free:
-            return other_start + other.index(other_ordered[0])
-        if free:
-            return start + worths.index(ordered[0])
-
-        _DROPPED.pack_into(self.memory, HEADER.size, self.dropped() + 1 & 0xFFFFFFFFFFFFFFFF)
-        least: int = min(ordered + other_ordered, key=_rank)
-        if _rank(least) >= _FULL:
-            return -1
-        return start + worths.index(least) if least in worths else other_start + other.index(least)
+    def _buckets_of(self, fingerprint: int) -> tuple[int, int]:
+        """The first way of each."""
+        return fingerprint % self.buckets * WAYS, (fingerprint >> 32) % self.buckets * WAYS
 
     def _record_name(self, name: str) -> int:
         """A record has room only for a checksum; the name itself is kept once, here."""

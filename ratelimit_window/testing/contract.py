@@ -182,6 +182,10 @@ class StoreContract:
         self.now += MINUTE
         _same(self.passes(window), True)
 
+    def test_a_higher_quota_lifts_a_ban(self) -> None:
+        found = [self.passes(Window("lift", quota, MINUTE, ban=DAY)) for quota in (1, 1, 2)]
+        _same(found, [True, False, True])
+
     def test_a_clock_that_steps_back_frees_nothing(self) -> None:
         for step in 10_000, 90_000, DAY:
             window = Window(f"back-{step}", 2, MINUTE)
