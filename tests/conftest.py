@@ -54,3 +54,21 @@ def serve(settings):
         settings.ROOT_URLCONF = (*patterns, *named, *urls.urlpatterns)
 
     return serve
+
+
+@pytest.fixture(params=["sync", "async"])
+def view(request):
+    from tests.support.calls import aok, ok
+
+    return ok if request.param == "sync" else aok
+
+
+@pytest.fixture(autouse=True)
+def _forget_limits_in_code():
+    """Views that one test defines must not keep their names from the next test's."""
+    from ratelimit_window import limits
+
+    before = dict(limits.in_code)
+    yield
+    limits.in_code.clear()
+    limits.in_code.update(before)

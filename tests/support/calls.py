@@ -1,0 +1,36 @@
+"""Short ways to make requests in this process."""
+
+import json
+from io import StringIO
+
+from django.core.management import call_command
+from django.http import HttpResponse
+from django.test import Client
+
+
+def ok(request, **kwargs):
+    return HttpResponse("ok")
+
+
+async def aok(request, **kwargs):
+    return HttpResponse("ok")
+
+
+def statuses(path, count, client=None, method="get", **extra):
+    send = getattr(client or Client(), method)
+    return [send(path, **extra).status_code for _ in range(count)]
+
+
+def command(*words, **options):
+    out = StringIO()
+    call_command("ratelimit", *map(str, words), stdout=out, **{"stderr": StringIO(), **options})
+    return out.getvalue()
+
+
+def data(*words):
+    return json.loads(command(*words, "--json"))
+
+
+def used():
+    """{(limit, client): count}"""
+    return {(row["limit"], row["client"]): row["used"] for row in data("top")}

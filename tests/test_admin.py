@@ -1,0 +1,221 @@
+import re
+
+import pytest
+from django.apps import apps
+from django.contrib.admin.models import LogEntry
+from django.contrib.auth.models import Permission, User
+from django.core.management import call_command
+from django.test import Client
+
+from ratelimit_window import ratelimit
+from ratelimit_window.models import Override, Rule
+from tests.support.calls import ok, statuses, used
+
+pytestmark = pytest.mark.django_db
+APP = "/admin/ratelimit_window/"
+RULE = {
+    "name": "r",
+    "mode": "enforce",
+    "action": "limit",
+    "rate": "5/m",
+    "key": "ip",
+    "cost": 1,
+    "count": "all",
+}
+COUNTER = {"limit": "a", "client": "192.0.2.1", "period": 60, "seconds": 900}
+
+
+def staff(*permissions):
+    user = User.objects.create(username="-".join(permissions) or "none", is_staff=True)
+    user.user_permissions.set(Permission.objects.filter(codename__in=permissions))
+    client = Client()
+    client.force_login(user)
+    return client
+
+
+def confirmation(response):
+    return re.search(r'name="_confirm" value="(\w+)"', response.text)[1]
+
+
+@pytest.fixture
+def blocked(serve):
+    serve(a=ratelimit("1/m", name="a")(ok), k=ratelimit("1/m", name="k", key="header:K")(ok))
+    statuses("/a/", 2, REMOTE_ADDR="192.0.2.1")
+
+
+def test_two_models_and_no_missing_migration():
+    assert list(apps.get_app_config("ratelimit_window").get_models()) == [Rule, Override]
+    call_command("makemigrations", "--check", "--dry-run", verbosity=0)
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("key", "usr"),
+        ("key", "os.system"),
+        ("method", "GTE"),
+        ("path", "ping"),
+        ("rate", "5/month"),
+        ("rate", ""),
+        ("networks", "192.0.2.300"),
+        ("host", "https://example.com"),
+        ("ban", "a while"),
+        ("cost", 0),
+        ("name", "a b"),
+    ],
+)
+def test_form_errors(admin_client, field, value):
+    response = admin_client.post(f"{APP}rule/add/", RULE | {field: value})
+    assert list(response.context["adminform"].form.errors) == [field]
+
+
+def test_preview_says_the_rule_back_and_saves_nothing(admin_client):
+    typed = RULE | {"rate": "100 per Minute", "method": "post", "_preview": "1"}
+    page = admin_client.post(f"{APP}rule/add/", typed | {"path": "/api/*"}).text
+    assert "Limit POST requests to /api/* to 100 per minute for each address." in page
+    assert "<code>/api/items/&lt;int:pk&gt;/</code>" in page
+    for path, matches in ("/api/items/7", True), ("/api/items/x", False), ("/apis/*", False):
+        page = admin_client.post(f"{APP}rule/add/", typed | {"path": path}).text
+        assert ("matches none" not in page) == matches
+    assert not Rule.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("fields", "risk"),
+    [
+        ({"rate": "0/m"}, "refuses every request"),
+        ({"cost": 6}, "refuses every request"),
+        ({"action": "allow", "rate": ""}, "exempts everyone"),
+        ({"action": "block", "rate": "", "networks": "127.0.0.0/8"}, "would block you"),
+    ],
+)
+def test_a_drastic_rule_needs_confirming(admin_client, fields, risk):
+    asked = admin_client.post(f"{APP}rule/add/", RULE | fields)
+    assert risk in asked.text
+    yes = RULE | fields | {"_confirm": confirmation(asked)}
+    admin_client.post(f"{APP}rule/add/", yes | {"path": "/other"})
+    assert not Rule.objects.exists()
+    assert admin_client.post(f"{APP}rule/add/", yes).status_code == 302
+
+
+def test_history_and_bulk_actions(admin_client):
+    admin_client.post(f"{APP}rule/add/", RULE | {"path": "/ping"})
+    rule = Rule.objects.get()
+    admin_client.post(
+        f"{APP}rule/{rule.pk}/change/", RULE | {"path": "/ping", "rate": "0/m", "mode": "off"}
+    )
+    chosen = {"_selected_action": rule.pk}
+    admin_client.post(f"{APP}rule/", chosen | {"action": "watch"})
+    assert (
+        "refuses every request"
+        in admin_client.post(f"{APP}rule/", chosen | {"action": "enforce"}).text
+    )
+    assert statuses("/ping/", 1) == [200]
+    admin_client.post(f"{APP}rule/", chosen | {"action": "enforce", "_confirm": "yes"})
+    assert statuses("/ping/", 1) == [429]
+    assert [entry.get_change_message() for entry in LogEntry.objects.order_by("pk")][1:] == [
+        'mode: "enforce" → "off"; rate: "5/m" → "0/m"',
+        'mode: "off" → "watch"',
+        'mode: "watch" → "enforce"',
+    ]
+
+
+@pytest.mark.parametrize("rule", [{"action": "block"}, {"rate": "0/m"}])
+def test_an_editor_is_never_refused_on_these_pages(rule):
+    editor, viewer = staff("change_rule"), staff("view_rule")
+    Rule.objects.create(name="all", **rule)
+    assert {
+        editor.get(page).status_code for page in ("/admin/", APP, f"{APP}rule/", f"{APP}limits/")
+    } == {200}
+    refused = (
+        editor.get("/ping/"),
+        editor.get("/admin/login/"),
+        viewer.get(f"{APP}rule/"),
+        Client().get(APP),
+    )
+    assert {response.status_code for response in refused} <= {403, 429}
+
+
+def test_an_override_of_a_secret_value(admin_client, blocked):
+    typed = {"limit": "k", "client": " s3cret ", "rate": "2 per minute"}
+    assert admin_client.post(f"{APP}override/add/", typed).status_code == 302
+    assert "already exists" in admin_client.post(f"{APP}override/add/", typed).text
+    override = Override.objects.get()
+    admin_client.post(
+        f"{APP}override/{override.pk}/change/", typed | {"client": override.client, "rate": "3/m"}
+    )
+    assert statuses("/k/", 4, HTTP_K="s3cret") == [200, 200, 200, 429]
+    assert "s3cret" not in str([*Override.objects.values(), *LogEntry.objects.values()])
+    assert admin_client.get(f"{APP}override/?q=s3cret").context["cl"].result_count == 1
+
+
+def test_the_limits_and_explain_pages(admin_client, blocked):
+    Override.objects.create(limit="k", rate="2/h")
+    assert "<strong>2/h</strong> code says 1/m" in admin_client.get(f"{APP}limits/").text
+    asked = {"path": "/a/", "method": "GET", "address": "192.0.2.1"}
+    assert "Refused with 429 by a." in admin_client.get(f"{APP}explain/", asked).text
+    assert "no user called" in admin_client.get(f"{APP}explain/", asked | {"user": "x"}).text
+    assert used() == {("a", "192.0.2.1"): 1}
+
+
+def test_permissions(blocked):
+    nobody, support = staff(), staff("view_counters", "reset_counters")
+    pages = "live/", "live/figures/", "limits/", "explain/", "rule/", "override/add/"
+    assert [nobody.get(APP + page).status_code for page in pages] == [403] * 6
+    assert [support.get(APP + page).status_code for page in pages] == [200, 200, 403, 403, 403, 403]
+    assert f"{APP}live/" in support.get("/admin/").text
+    assert "Block for" not in support.get(f"{APP}live/").text
+    assert nobody.post(f"{APP}live/reset/", COUNTER).status_code == 403
+    assert support.post(f"{APP}live/block/", COUNTER).status_code == 403
+    assert support.get(f"{APP}live/reset/", COUNTER).status_code == 405
+    assert used()
+    assert support.post(f"{APP}live/reset/", COUNTER).status_code == 302
+    assert used() == {}
+    assert LogEntry.objects.get().change_message == "Reset 192.0.2.1 on a."
+    assert "Reset 192.0.2.1 on a." in support.get("/admin/").text
+
+
+def test_someone_who_may_only_view_can_open_the_forms():
+    rule, override = (
+        Rule.objects.create(name="r", rate="9/m"),
+        Override.objects.create(limit="r", mode="off"),
+    )
+    viewer = staff("view_rule", "view_override")
+    assert "9 per minute" in viewer.get(f"{APP}rule/{rule.pk}/change/").text
+    assert viewer.get(f"{APP}override/{override.pk}/change/").status_code == 200
+
+
+def test_blocking_for_a_while(ratelimits, admin_client, blocked):
+    statuses("/k/", 1, HTTP_K="x")
+    [digest] = [who for limit, who in used() if limit == "k"]
+    for target in COUNTER, COUNTER | {"limit": "k", "client": digest}:
+        admin_client.post(f"{APP}live/block/", target)
+    for expected in [403, 429], [200, 200]:
+        ratelimits.advance("10m")
+        assert (
+            statuses("/ping/", 1, REMOTE_ADDR="192.0.2.1") + statuses("/k/", 1, HTTP_K="x")
+            == expected
+        )
+    assert LogEntry.objects.count() == 2
+
+
+def test_a_block_neither_shuts_out_the_operator_nor_replaces_an_override(admin_client, blocked):
+    Override.objects.create(limit="a", client="127.0.0.1", rate="99/m")
+    said = admin_client.post(
+        f"{APP}live/block/", COUNTER | {"client": "127.0.0.1"}, follow=True
+    ).text
+    assert "Edit it instead" in said
+    assert (Rule.objects.count(), Override.objects.get().rate) == (0, "99/m")
+
+
+def test_the_live_page(each_store, admin_client, blocked):
+    page = admin_client.get(f"{APP}live/", HTTP_X_FORWARDED_FOR="192.0.2.5").text
+    for said in (
+        "Store healthy",
+        "<strong>1</strong> refused",
+        "192.0.2.1",
+        "TRUSTED_PROXIES is not set",
+    ):
+        assert said in page
+    assert "seen as address <strong>127.0.0.1" in page
+    assert "No live counters match" in admin_client.get(f"{APP}live/", {"q": "192.0.2.2"}).text

@@ -1,0 +1,206 @@
+import pytest
+from django.contrib.auth.models import Group, User
+from django.urls import include, path
+from rest_framework import throttling
+from rest_framework.authentication import BaseAuthentication
+from rest_framework.decorators import action, api_view, authentication_classes
+from rest_framework.exceptions import AuthenticationFailed
+from rest_framework.response import Response
+from rest_framework.routers import SimpleRouter
+from rest_framework.views import APIView
+from rest_framework.viewsets import ViewSet
+
+from ratelimit_window import ratelimit
+from ratelimit_window.contrib import drf
+from ratelimit_window.contrib.drf import RuleThrottle, Throttle
+from ratelimit_window.models import Rule
+from ratelimit_window.naming import limits_in_code
+from tests.support.calls import command, statuses, used
+from tests.test_checks import problems
+
+pytestmark = pytest.mark.usefixtures("users", "ratelimits")
+ME = "127.0.0.1"
+
+
+@pytest.fixture
+def users(db):
+    User.objects.create(pk=1, username="free")
+    User.objects.create(pk=2, username="pro").groups.add(Group.objects.create(name="pro"))
+
+
+class Token(BaseAuthentication):
+    def authenticate(self, request):
+        if not (token := request.headers.get("Token")):
+            return None
+        if user := User.objects.filter(username=token).first():
+            return user, token
+        raise AuthenticationFailed
+
+    def authenticate_header(self, request):
+        return "Token"
+
+
+class Base(APIView):
+    authentication_classes = [Token]
+
+    def get(self, request):
+        return Response({"limited": request.limited})
+
+    def post(self, request):
+        return Response(request.data, status=int(request.data["status"]))
+
+
+def api(*throttles, **attributes):
+    return type("Api", (Base,), {"throttle_classes": throttles, **attributes}).as_view()
+
+
+def admitted(token="", count=6):
+    return statuses("/a/", count, HTTP_TOKEN=token).count(200)
+
+
+def test_a_throttle_with_the_decorators_arguments(settings, serve, client):
+    settings.MIDDLEWARE = []
+    serve(a=api(Throttle("2/m", key="user", name="api")))
+    assert client.get("/a/", HTTP_TOKEN="free")["RateLimit"] == '"api";r=1;t=60'
+    assert (admitted("free"), admitted("pro"), admitted()) == (1, 2, 2)
+    response = client.get("/a/")
+    assert response.json() == {"detail": "Request was throttled. Expected available in 60 seconds."}
+    headers = [response[name] for name in ("Retry-After", "Cache-Control", "RateLimit")]
+    assert headers == ["60", "no-store", '"api";r=0;t=60']
+
+
+class Closed(throttling.BaseThrottle):
+    def allow_request(self, request, view):
+        return "closed" not in request.query_params
+
+
+def test_throttles_are_all_or_nothing(serve, client):
+    serve(
+        a=api(
+            Throttle("9/d", name="x"), Throttle("2/m", name="y"), Throttle("2/h", name="z"), Closed
+        )
+    )
+    assert statuses("/a/?closed", 3) == [429] * 3
+    assert admitted() == 2
+    assert set(used().values()) == {2}
+    assert client.get("/a/")["Retry-After"] == "3600"
+
+
+def test_count_and_a_json_key(serve, client):
+    serve(a=api(Throttle("2/m", key="post:name", count="errors")))
+    client.raise_request_exception = False
+
+    def post(name, status):
+        return client.post("/a/", {"name": name, "status": status}, "application/json").status_code
+
+    assert [post("ann", each) for each in (200, 200, 400, "x", 200)] == [200, 200, 400, 500, 429]
+    assert post("bob", 200) == 200
+
+
+@pytest.mark.parametrize("middleware", [True, False])
+def test_rules_see_the_token_user_and_charge_once(settings, serve, middleware):
+    settings.MIDDLEWARE = settings.MIDDLEWARE if middleware else []
+    serve(a=api(RuleThrottle))
+    Rule.objects.create(name="address", rate="99/m")
+    Rule.objects.create(name="anonymous", rate="1/m", users="anonymous")
+    Rule.objects.create(name="members", rate="4/m", key="user", users="signed_in")
+    Rule.objects.create(name="pro", rate="3/m", key="user", group="pro")
+    assert (admitted(), admitted("free"), admitted("pro")) == (1, 4, 3)
+    assert used() == {
+        ("address", ME): 8,
+        ("anonymous", ME): 1,
+        ("members", "user:1"): 4,
+        ("members", "user:2"): 3,
+        ("pro", "user:2"): 3,
+    }
+
+
+@pytest.mark.parametrize("rule", [{}, {"key": "user"}, {"users": "anonymous"}])
+def test_a_fourth_bad_token(serve, rule):
+    serve(a=api(RuleThrottle))
+    Rule.objects.create(name="r", rate="3/m", **rule)
+    assert statuses("/a/", 4, HTTP_TOKEN="wrong") == [401, 401, 401, 429]
+
+
+def test_allow_and_block_by_group(serve, client):
+    serve(a=api(Throttle("1/m"), RuleThrottle))
+    Rule.objects.create(name="address", rate="1/m")
+    Rule.objects.create(name="pro", action="allow", group="pro")
+    assert (admitted("free"), admitted("pro")) == (1, 6)
+    Rule.objects.filter(name="pro").update(action="block", mode="enforce")
+    response = client.get("/a/", HTTP_TOKEN="pro", REMOTE_ADDR="192.0.2.1")
+    assert (response.status_code, response.json()) == (403, {"detail": "This request is blocked."})
+    assert ("address", "192.0.2.1") not in used()
+
+
+def test_drop_in_classes(settings, serve):
+    settings.REST_FRAMEWORK = {
+        "DEFAULT_THROTTLE_RATES": {"anon": "1/day", "user": "3/min", "up": "2/hour"}
+    }
+    both = drf.AnonRateThrottle, drf.UserRateThrottle, drf.ScopedRateThrottle
+    serve(a=api(*both), b=api(*both, throttle_scope="up"))
+    assert {"anon", "user", "up"} <= limits_in_code().keys()
+    assert (admitted(), admitted("free")) == (1, 3)
+    assert statuses("/b/", 3, HTTP_TOKEN="pro") == [200, 200, 429]
+    command("set", "user", "--rate", "4/m", "--client", "free")
+    assert admitted("free") == 1
+
+
+def test_a_subclass_with_its_own_rate_and_key(serve):
+    class ByTenant(drf.UserRateThrottle):
+        scope, rate = "tenant", "2/min"
+
+        def get_cache_key(self, request, view):
+            return request.headers.get("Token") or None
+
+    serve(a=api(ByTenant))
+    assert (admitted("free"), admitted("pro"), admitted()) == (2, 2, 6)
+
+
+@pytest.mark.parametrize("url", ["/function/", "/method/", "/set/", "/set/extra/"])
+def test_the_decorator(serve, client, url):
+    limit = ratelimit("1/m", key="user")
+
+    @api_view()
+    @authentication_classes([Token])
+    @limit
+    def function(request):
+        return Response()
+
+    class Method(Base):
+        @limit
+        def get(self, request):
+            return Response()
+
+    class Set(ViewSet):
+        authentication_classes = [Token]
+
+        @limit
+        def list(self, request):
+            return Response()
+
+        @action(detail=False)
+        @limit
+        def extra(self, request):
+            return Response()
+
+    router = SimpleRouter()
+    router.register("set", Set, "set")
+    serve(path("", include(router.urls)), function=function, method=Method.as_view())
+    assert len([name for name in limits_in_code() if "test_the_decorator" in name]) == 4
+    first, other, again = (client.get(url, HTTP_TOKEN=each) for each in ("free", "pro", "free"))
+    assert [each.status_code for each in (first, other, again)] == [200, 200, 429]
+    assert "RateLimit" in first
+    assert (again["Retry-After"], list(again.json())) == ("60", ["detail"])
+
+
+def test_checks(settings, serve):
+    serve(a=api(RuleThrottle))
+    assert problems() == {}
+    settings.REST_FRAMEWORK = {"NUM_PROXIES": 1}
+    assert list(problems()) == ["E008"]
+    serve(a=ratelimit("1/m", key="user")(api()))
+    assert sorted(problems()) == ["E007", "W006"]
+    assert "ratelimit_window.contrib.drf.RuleThrottle" in problems()["W006"]
+    serve(a=api(drf.ScopedRateThrottle, throttle_scope="missing"))
+    assert "no scope 'missing'" in problems()["E001"]
