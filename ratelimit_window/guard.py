@@ -20,7 +20,7 @@ from django.http.response import HttpResponseBase
 
 from . import headers, plan, reporting, responses, runtime
 from .core.decision import Decision
-from .core.windows import Charge, Refund
+from .core.windows import Refund
 from .keys import UrlKwargs
 from .limits import COUNTS, Definition
 from .rules import CompiledRule
@@ -34,10 +34,13 @@ def admit(
     rules: Sequence[CompiledRule] = (),
 ) -> Decision:
     site = runtime.current or runtime.get()
-    decision, charges = _plan(site, request, limits, url_kwargs, rules)
+    decision, charges = plan.begin(request, limits, url_kwargs, rules, site.snapshot)
     if charges:  # once another layer has refused, the rest only add their waits
         decision.add(charges, site.store.hit(charges, decision.refused))
-    return _enter(request, decision)
+    decision.depth += 1
+    if decision.limited:
+        plan.plain(request).limited = True
+    return decision
 
 
 async def aadmit(
@@ -48,12 +51,16 @@ async def aadmit(
 ) -> Decision:
     site = runtime.current or await runtime.aget()
     if plan.may_block(request, limits, rules):
-        decision, charges = await sync_to_async(_plan)(site, request, limits, url_kwargs, rules)
+        begin = sync_to_async(plan.begin)
+        decision, charges = await begin(request, limits, url_kwargs, rules, site.snapshot)
     else:
-        decision, charges = _plan(site, request, limits, url_kwargs, rules)
+        decision, charges = plan.begin(request, limits, url_kwargs, rules, site.snapshot)
     if charges:
         decision.add(charges, await site.store.ahit(charges, decision.refused))
-    return _enter(request, decision)
+    decision.depth += 1
+    if decision.limited:
+        plan.plain(request).limited = True
+    return decision
 
 
 def refuse(
@@ -113,46 +120,30 @@ async def arelease(request: HttpRequest, decision: Decision, response: Any) -> N
             await site.store.arefund(refunds)
 
 
-def _plan(
-    site: Runtime,
-    request: HttpRequest,
-    limits: Sequence[Definition],
-    url_kwargs: UrlKwargs,
-    rules: Sequence[CompiledRule],
-) -> tuple[Decision, list[Charge]]:
-    decision = getattr(request, "ratelimit", None)
-    if decision is None or not decision.depth:
-        decision = Decision()
-    if rules:
-        return decision, plan.with_rules(request, rules, limits, site.snapshot, decision)
-    return decision, plan.charges_for(request, limits, url_kwargs, site.snapshot, decision)
-
-
-def _enter(request: Any, decision: Decision) -> Decision:
-    decision.depth += 1
-    request = getattr(request, "_request", request)  # REST framework's wrapper reads through
-    request.ratelimit = decision
-    request.limited = decision.limited
-    return decision
-
-
 def _unmet(decision: Decision, limits: Sequence[Definition]) -> list[Definition]:
     # A developer's function is not called early: it may count on the decorators before it.
     met = {charge[0].name for charge in decision.charges}
     return [each for each in limits if each.name not in met and each.block and not each.calls_out]
 
 
-def _settle(site: Runtime, request: HttpRequest, decision: Decision, response: Any) -> list[Refund]:
+def _settle(
+    site: Runtime, request: HttpRequest, decision: Decision, response: Any
+) -> Sequence[Refund]:
     """Count the request, write its headers, and say which charges to give back."""
-    refunds: list[Refund] = []
-    charges = decision.charges
-    if len(charges) == 1 and not decision.exceeded and not charges[0][0].counts:
-        site.tally.admitted[charges[0][0].name] += 1
+    refunds: Sequence[Refund] = ()
+    site.tally.count(decision)
+    if decision.exceeded:
+        site.reporter.log(decision)
+    if decision.refused:
+        if len(decision.charges) > 1 or not decision.exceeded:  # else nothing was charged
+            refunds = _refunds(request, decision, response)
     else:
-        site.record(decision)
-        refunds = _refunds(request, decision, response)
-    if site.conf.headers:
-        headers.add(response, decision, site.conf.headers)
+        for window, _, _ in decision.charges:
+            if window.counts:
+                refunds = _refunds(request, decision, response)
+                break
+    if style := site.conf.headers:
+        headers.add(response, decision, style)
     return refunds
 
 

@@ -3,35 +3,34 @@
 from typing import Any
 
 from .core import clock
-from .core.decision import Decision, remaining, urgency, whole_seconds
+from .core.decision import Decision, remaining, whole_seconds
 from .core.windows import NEVER
 
 
 def add(response: Any, decision: Decision, style: str) -> None:
     """Name every policy, and report on the one nearest exhaustion."""
-    if len(decision.charges) == 1:
-        charge, verdict = decision.charges[0], decision.verdicts[0]
-        if not charge[0].advertised:
-            return
-        policy = charge[0].policy
-    else:
-        entries = [entry for entry in decision.entries() if entry[0][0].advertised]
-        if not entries:
-            return
-        charge, verdict = max(entries, key=urgency)
-        policy = ", ".join({w.label: w.policy for (w, _, _), _ in entries}.values())
+    entry = decision.deciding(True)
+    if entry is None:
+        return
+    charge, verdict = entry
     window = charge[0]
     used, wait, reset, _ = verdict
-    if wait < NEVER:  # blocked, or the store is down: there is no quota to speak of
+    if not wait:
+        left, seconds = window.quota - used, (reset + 999) // 1000
+    elif wait >= NEVER:
+        left, seconds = remaining(charge, verdict), whole_seconds(wait if wait > 0 else reset)
+    else:  # blocked, or the store is down: there is no quota to speak of
         return
-    left = remaining(charge, verdict) if wait else window.quota - used
-    seconds = whole_seconds(wait if wait > 0 else reset)
     try:
         # Names are validated ASCII, so Django's checks would only double the cost of this.
         fields = response.headers._store
     except AttributeError:  # the view returned data for its framework to render
         return
     if style == "ratelimit":
+        policy = window.policy
+        if len(decision.charges) > 1:
+            policies = {w.label: w.policy for w, _, _ in decision.charges if w.advertised}
+            policy = ", ".join(policies.values())
         fields["ratelimit-policy"] = "RateLimit-Policy", policy
         fields["ratelimit"] = "RateLimit", f'"{window.label}";r={left};t={seconds}'
     else:

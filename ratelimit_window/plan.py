@@ -1,6 +1,7 @@
 """From a request to its charges: which limits, which client, what cost. No store is asked."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from django.http import HttpRequest
 
@@ -10,7 +11,30 @@ from .core.windows import FORBIDDEN, Charge
 from .keys import UrlKwargs
 from .limits import Definition, usable_cost
 from .rules import CompiledRule
-from .snapshot import Snapshot
+from .snapshot import EVERYONE, Snapshot
+
+
+def begin(
+    request: HttpRequest,
+    limits: Sequence[Definition],
+    url_kwargs: UrlKwargs,
+    rules: Sequence[CompiledRule],
+    snapshot: Snapshot,
+) -> tuple[Decision, list[Charge]]:
+    """The decision of an outer layer, or a new one; and this layer's charges."""
+    target: Any = getattr(request, "_request", request)
+    decision = getattr(target, "ratelimit", None)
+    if decision is None or not decision.depth:
+        target.ratelimit = decision = Decision()
+        target.limited = False
+    if rules:
+        return decision, _with_rules(request, rules, limits, snapshot, decision)
+    return decision, charges_for(request, limits, url_kwargs, snapshot, decision)
+
+
+def plain(request: HttpRequest) -> Any:
+    """Django's own request. REST framework's wrapper reads its attributes, but sets none."""
+    return getattr(request, "_request", request)
 
 
 def charges_for(
@@ -37,12 +61,12 @@ def charges_for(
         cost = usable_cost(limit.cost_of(request)) if limit.cost_of and windows else limit.cost
         for window in windows:
             charges.append((window, client, cost))  # noqa: PERF401 - a generator is slower
-    if decision.charges or len(limits) > 1:
+    if decision.charges or (len(limits) > 1 and len({each.name for each in limits}) < len(limits)):
         return _once_each(charges, decision)
     return charges
 
 
-def with_rules(
+def _with_rules(
     request: HttpRequest,
     rules: Sequence[CompiledRule],
     limits: Sequence[Definition],
@@ -50,29 +74,36 @@ def with_rules(
     decision: Decision,
 ) -> list[Charge]:
     """The charges of the rules that matched, and of further limits."""
+    if not limits and _only_watch_needs_user(rules, snapshot):
+        with users.unnoticed(request):  # watching changes no response
+            return charges_for(
+                request, apply_rules(request, rules, snapshot, decision), None, snapshot, decision
+            )
+    every = apply_rules(request, rules, snapshot, decision)
+    return charges_for(request, [*limits, *every] if limits else every, None, snapshot, decision)
 
-    def planned() -> list[Charge]:
-        every = [*limits, *apply_rules(request, rules, snapshot, decision)]
-        return charges_for(request, every, None, snapshot, decision)
 
-    modes = [snapshot.terms(rule.limit, "")[1] for rule in rules if rule.needs_user]
-    if not modes or "enforce" in modes or limits:
-        return planned()
-    with users.unnoticed(request):  # watching changes no response
-        return planned()
+def _only_watch_needs_user(rules: Sequence[CompiledRule], snapshot: Snapshot) -> bool:
+    needed = False
+    for rule in rules:
+        if rule.needs_user:
+            if snapshot.terms(rule.limit, EVERYONE)[1] == "enforce":
+                return False
+            needed = True
+    return needed
 
 
 def apply_rules(
     request: HttpRequest, rules: Sequence[CompiledRule], snapshot: Snapshot, decision: Decision
 ) -> list[Definition]:
     """Put what allow and block rules say into the decision; the limits are what is left."""
-    ruling = snapshot.rule_on(request, rules)
-    if ruling.allowed_by:
+    allowed_by, blocks, limits = snapshot.rule_on(request, rules)
+    if allowed_by:
         decision.exempt = True
-    for rule, mode in ruling.blocks:
+    for rule, mode in blocks:
         [window] = rule.limit.windows_for(rule.limit.rates, mode)
         decision.add([(window, rule.limit.key.client(request, None), 1)], [(0, FORBIDDEN, 0, 0)])
-    return ruling.limits
+    return limits
 
 
 def is_preflight(request: HttpRequest) -> bool:

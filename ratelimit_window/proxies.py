@@ -9,13 +9,16 @@ from typing import Any
 from django.http import HttpRequest
 
 from . import conf
-from .core.addresses import MAX_TEXT, address_client, format_address, parse_address
+from .core.addresses import MAX_TEXT, UNKNOWN, address_client, format_address, parse_address
 
 logger = logging.getLogger("ratelimit_window")
 
 _FORWARDED_FOR = re.compile(r'(?:^|;)\s*for="?([^";]*)', re.IGNORECASE)
 
+_MAX_REMEMBERED = 4096
+
 _advised = False
+_clients: dict[str, str] = {}
 
 
 def address(request: HttpRequest) -> bytes | None:
@@ -23,8 +26,9 @@ def address(request: HttpRequest) -> bytes | None:
 
 
 def client(request: HttpRequest, url_kwargs: object = None) -> str:
-    text = _source(request.META)
-    return _client(text if len(text) <= MAX_TEXT else "")
+    meta = request.META
+    text = _source(meta) if conf.get().proxy_header in meta else meta.get("REMOTE_ADDR") or ""
+    return _clients.get(text) or _name(text)
 
 
 def forget() -> None:
@@ -55,7 +59,7 @@ def _source(meta: dict[str, Any]) -> str:
         if settings.proxy_header == "HTTP_FORWARDED":
             match = _FORWARDED_FOR.search(hop[:1000])
             hop = match[1] if match else ""  # noqa: PLW2901
-        source = hop.strip() or "unknown"
+        source = hop.strip() or UNKNOWN
     return source
 
 
@@ -63,9 +67,13 @@ def _parse(text: str) -> bytes | None:
     return parse_address(text) if len(text) <= MAX_TEXT else None
 
 
-@lru_cache(maxsize=4096)
-def _client(text: str) -> str:
-    return address_client(parse_address(text))
+def _name(text: str) -> str:
+    if len(text) > MAX_TEXT:
+        return UNKNOWN
+    if len(_clients) >= _MAX_REMEMBERED:
+        _clients.clear()
+    _clients[text] = found = address_client(parse_address(text))
+    return found
 
 
 def _advise(peer: str) -> None:

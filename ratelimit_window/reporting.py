@@ -21,9 +21,12 @@ class Reporter:
 
     def log(self, decision: Decision) -> None:
         now = clock.now()
-        for (window, client, _), verdict in decision.entries():
+        position = -1
+        for verdict in decision.verdicts:
+            position += 1
             if not verdict[1]:
                 continue
+            window, client, _ = decision.charges[position]
             last = self._logged.get(window.name)
             if last and 0 <= now - last[0] < QUIET_FOR:
                 last[1] += 1

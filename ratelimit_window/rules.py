@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.http import HttpRequest
 from django.http.request import split_domain_port, validate_host
@@ -171,14 +171,6 @@ class Matcher:
     def _by_path(self, path: str) -> tuple[list[CompiledRule], bool]:
         found = self._paths.get(path) + self._rest
         return found, self._only_paths and (not found or all(rule.only_path for rule in found))
-
-
-class Ruling(NamedTuple):
-    """What the rules make of a request."""
-
-    allowed_by: CompiledRule | None
-    blocks: list[tuple[CompiledRule, str]]  # each with its mode
-    limits: list[Definition]
 
 
 def moment(value: object) -> int:

@@ -21,7 +21,6 @@ from django.core.signals import setting_changed
 from django.db import transaction
 
 from . import conf, proxies, signals, stored
-from .core.decision import Decision
 from .core.errors import Invalid
 from .reporting import Reporter
 from .snapshot import Snapshot
@@ -46,7 +45,7 @@ class Runtime:
         self.snapshot = compile_rules(*_shared.rows)
         self.stopped = False
         self.threaded = False
-        self._reporter = Reporter()
+        self.reporter = Reporter()
         self._rows = _shared.rows
         self._version = -1
         self._read_at = 0.0
@@ -54,14 +53,10 @@ class Runtime:
         self._wake = threading.Event()
         self._caught_up = threading.Event()
 
-    def record(self, decision: Decision) -> None:
-        self.tally.count(decision)
-        if decision.exceeded:
-            self._reporter.log(decision)
-
     def flush(self) -> None:
         with contextlib.suppress(StoreError):
             self.tally.flush(self.store)
+            self.store.flush()
 
     def catch_up(self) -> None:
         """Have the latest rules, or the last good ones if they cannot be read in time."""

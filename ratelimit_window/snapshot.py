@@ -12,9 +12,12 @@ from .core.errors import Invalid, blame, choose, gettext_noop
 from .core.rates import Rate, parse_rates
 from .core.windows import Window
 from .limits import MODES, Definition, parse_name
-from .rules import DATABASE, SETTINGS, CompiledRule, Matcher, Ruling, moment
+from .rules import DATABASE, SETTINGS, CompiledRule, Matcher, moment
 
 Row = Mapping[str, Any]
+
+# The allow rule that wins, if any; the block rules, each with its mode; the limits.
+Ruling = tuple[CompiledRule | None, list[tuple[CompiledRule, str]], list[Definition]]
 
 OVERRIDE_FIELDS = ("limit", "client", "rate", "mode", "expires")
 EVERYONE = ""
@@ -113,10 +116,14 @@ class Snapshot:
             if rule.action == "block":
                 blocks.append((rule, mode))
             elif mode == "enforce":
-                return Ruling(rule, [], [])
+                return rule, [], []
         if blocks and any(mode == "enforce" for _, mode in blocks):
-            return Ruling(None, blocks, [])
-        return Ruling(None, blocks, [r.limit for r in limits if not r.user_mismatch(request)])
+            return None, blocks, []
+        return (
+            None,
+            blocks,
+            [r.limit for r in limits if not (r.asks_user and r.user_mismatch(request))],
+        )
 
 
 def settings_rules() -> list[CompiledRule]:

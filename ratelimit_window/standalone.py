@@ -47,7 +47,7 @@ class Limit:
         site = runtime.current or runtime.get()
         charges = self._charges(site, client, cost)
         decision = _decide(charges, site.store.hit(charges) if charges else [])
-        site.record(decision)
+        _record(site, decision)
         if decision.refused:
             reporting.announce(None, decision)
         return decision
@@ -56,7 +56,7 @@ class Limit:
         site = runtime.current or await runtime.aget()
         charges = self._charges(site, client, cost)
         decision = _decide(charges, await site.store.ahit(charges) if charges else [])
-        site.record(decision)
+        _record(site, decision)
         if decision.refused and reporting.has_receivers():
             await sync_to_async(reporting.announce)(None, decision)
         return decision
@@ -95,3 +95,9 @@ def _decide(charges: list[Charge], verdicts: list[Verdict]) -> Decision:
     decision = Decision()
     decision.add(charges, verdicts)
     return decision
+
+
+def _record(site: Runtime, decision: Decision) -> None:
+    site.tally.count(decision)
+    if decision.exceeded:
+        site.reporter.log(decision)

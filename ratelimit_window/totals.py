@@ -33,14 +33,19 @@ class Tally:
 
     def count(self, decision: Decision) -> None:
         """Once per limit. A limit that had room for a refused request counts nothing."""
+        if len(decision.charges) == 1 and decision.exceeded == decision.refused:
+            (self.refused if decision.refused else self.admitted)[decision.charges[0][0].name] += 1
+            return
         outcomes: dict[str, dict[str, int]] = {}
-        for (window, _, _), (_, wait, _, _) in decision.entries():
-            if wait:
+        position = 0
+        for window, _, _ in decision.charges:
+            if decision.verdicts[position][1]:
                 outcomes[window.name] = self.watched if window.group else self.refused
-            elif not decision.refused:
-                outcomes.setdefault(window.name, self.admitted)
-        for name, outcome in outcomes.items():
-            outcome[name] += 1
+            elif not decision.refused and window.name not in outcomes:
+                outcomes[window.name] = self.admitted
+            position += 1  # noqa: SIM113
+        for name in outcomes:
+            outcomes[name][name] += 1
 
     def flush(self, store: Store) -> None:
         charges: list[Charge] = []

@@ -16,15 +16,18 @@ UNKNOWN = "unknown"  # the one client that all unreadable addresses count as
 MAX_TEXT = 80
 
 _MAPPED = bytes(10) + b"\xff\xff"
+_NO_HOST = bytes(8)
 _IPV4_BASE = 1 << 128  # IPv4 lies above all of IPv6 on one number line
 
 
 def parse_address(text: str) -> bytes | None:
     """4 or 16 bytes. Takes a port, brackets or a zone; unmaps IPv4 inside IPv6."""
-    text = text.strip()
-    if text.startswith("["):
-        text = text[1:].partition("]")[0]
     try:
+        if ":" not in text:
+            return inet_pton(AF_INET, text.strip())
+        text = text.strip()
+        if text[0] == "[":
+            text = text[1:].partition("]")[0]
         if text.count(":") < 2:
             return inet_pton(AF_INET, text.partition(":")[0])
         return inet_pton(AF_INET6, text.partition("%")[0]).removeprefix(_MAPPED)
@@ -40,9 +43,11 @@ def format_address(address: bytes | None) -> str:
 
 def address_client(address: bytes | None) -> str:
     """One IPv6 subscriber holds a whole /64, so that is what counts as a client."""
-    if address is not None and len(address) == 16:
-        return inet_ntop(AF_INET6, address[:8] + bytes(8)) + "/64"
-    return format_address(address)
+    if address is None:
+        return UNKNOWN
+    if len(address) == 4:
+        return f"{address[0]}.{address[1]}.{address[2]}.{address[3]}"
+    return inet_ntop(AF_INET6, address[:8] + _NO_HOST) + "/64"
 
 
 def parse_networks(value: object) -> list[Network]:

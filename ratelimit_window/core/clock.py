@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 def real() -> int:
     """Milliseconds since the epoch."""
-    return time.time_ns() // 1_000_000
+    return int(time.time() * 1000)
 
 
 now: Callable[[], int] = real

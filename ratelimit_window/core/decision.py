@@ -12,15 +12,19 @@ class Decision:
     exceeded, else the one with least left. They are None if no limit applied.
     """
 
-    # Defaults live on the class, so that a new decision costs next to nothing.
-    charges: Sequence[Charge] = ()
-    verdicts: Sequence[Verdict] = ()
-    exceeded = False  # some window was full, if only a watched one
-    limited = False  # ... one that is not just watched
-    refused = False  # ... one that stops the request
-    exempt = False  # an allow rule matched
-    signed_in = False
-    depth = 0  # how many decorators and middlewares the request is inside
+    __slots__ = (
+        "charges", "depth", "exceeded", "exempt", "limited", "refused", "signed_in", "verdicts"
+    )  # fmt: skip
+
+    def __init__(self) -> None:
+        self.charges: Sequence[Charge] = ()
+        self.verdicts: Sequence[Verdict] = ()
+        self.exceeded = False  # some window was full, if only a watched one
+        self.limited = False  # ... one that is not just watched
+        self.refused = False  # ... one that stops the request
+        self.exempt = False  # an allow rule matched
+        self.signed_in = False
+        self.depth = 0  # how many decorators and middlewares the request is inside
 
     def add(self, charges: Sequence[Charge], verdicts: Sequence[Verdict]) -> None:
         if self.charges:
@@ -34,8 +38,10 @@ class Decision:
             if verdict[1]:
                 window = charges[position][0]
                 self.exceeded = True
-                self.limited |= not window.watch
-                self.refused |= not window.group
+                if not window.watch:
+                    self.limited = True
+                if not window.group:
+                    self.refused = True
             position += 1  # noqa: SIM113 - enumerate() costs more than this whole loop
 
     def clear(self) -> None:
@@ -43,12 +49,30 @@ class Decision:
         self.exceeded = self.limited = self.refused = False
 
     def entries(self) -> Iterator[tuple[Charge, Verdict]]:
-        return zip(self.charges, self.verdicts, strict=True)
+        return zip(self.charges, self.verdicts)  # noqa: B905 - `strict` doubles the cost
 
-    def deciding(self) -> tuple[Charge, Verdict] | None:
-        if len(self.charges) == 1 and not self.charges[0][0].watch:
+    def deciding(self, advertised_only: bool = False) -> tuple[Charge, Verdict] | None:
+        """What stops the request comes first, then the longest wait, then the least left."""
+        if len(self.charges) == 1 and self.charges[0][0].advertised:
             return self.charges[0], self.verdicts[0]
-        return max((e for e in self.entries() if not e[0][0].watch), key=urgency, default=None)
+        found, most = None, None
+        position = 0
+        for charge in self.charges:
+            window = charge[0]
+            if window.advertised or not (advertised_only or window.watch):
+                verdict = self.verdicts[position]
+                used, wait, reset, _ = verdict
+                urgency = (
+                    wait != 0 and not window.group,
+                    wait < 0,
+                    abs(wait),
+                    used - window.quota,
+                    reset,
+                )
+                if most is None or urgency > most:
+                    found, most = (charge, verdict), urgency
+            position += 1  # noqa: SIM113
+        return found
 
     def __bool__(self) -> bool:
         return not self.limited
@@ -85,12 +109,6 @@ def remaining(charge: Charge, verdict: Verdict) -> int:
     left = window.quota - verdict[0]
     banned = verdict[1] and left >= cost
     return 0 if banned or left < 0 else left
-
-
-def urgency(entry: tuple[Charge, Verdict]) -> tuple[bool, bool, int, int, int]:
-    """Sorts what stops the request first, then the longest wait, then the least left."""
-    (window, _, _), (used, wait, reset, _) = entry
-    return bool(wait) and not window.group, wait < 0, abs(wait), used - window.quota, reset
 
 
 def whole_seconds(milliseconds: int) -> int:

@@ -48,13 +48,14 @@ def hit(buffer: Buffer, at: int, now: int, window: Window, cost: int, peek: bool
     stamp, count, oldest, banned, total, last_quota, head, size = _read(buffer, at)
     period = window.period
     quota = window.quota
+    edge = now - period  # a slot stamped then or earlier has left
 
-    if stamp + period <= now:
+    if stamp <= edge:
         count = total = size = 0
-    elif stamp - period > now or oldest - period > now:
+    elif (stamp > now or oldest > now) and max(stamp, oldest) - period > now:
         # The clock went back a long way. Keep every hit, but for one period at most.
         stamp, count, oldest, size = now, total, now, 0
-    elif oldest + period <= now:
+    elif oldest <= edge:
         oldest, total, head, size = _drop_old(buffer, at, now, period)
 
     wait = 0
@@ -64,7 +65,7 @@ def hit(buffer: Buffer, at: int, now: int, window: Window, cost: int, peek: bool
         wait = banned and banned - now
     if total + cost > quota:
         if cost > quota:
-            return total, NEVER, oldest + period - now if total else 0, 0
+            return total, NEVER, oldest - edge if total else 0, 0
         if window.ban and not banned and not peek:
             banned, wait = now + window.ban, window.ban
         freed, excess = stamp, total + cost - quota
@@ -74,12 +75,14 @@ def hit(buffer: Buffer, at: int, now: int, window: Window, cost: int, peek: bool
                 if excess <= 0:
                     freed = slot_stamp
                     break
-        wait = max(wait, freed + period - now)
+        if freed - edge > wait:
+            wait = freed - edge
 
     booked = 0
     if cost and not wait and not peek:
         if now > stamp:  # else the clock went back, and the hit joins the newest slot
-            if count and now * SLOTS // period != stamp * SLOTS // period and size < SLOTS:
+            # Was the newest hit made before the slot of this one began?
+            if count and (now - stamp) * SLOTS > now * SLOTS % period and size < SLOTS:
                 ticks = -(-stamp // _tick(period)) & 0xFFFFFFFF
                 _SLOT.pack_into(buffer, _slot_at(at, head + size), ticks, count)
                 count, size = 0, size + 1
@@ -93,7 +96,7 @@ def hit(buffer: Buffer, at: int, now: int, window: Window, cost: int, peek: bool
         buffer[at : at + _HEADER_SIZE] = _pack(
             stamp, count, oldest, banned, total, quota, head, size
         )
-    return total, wait, oldest + period - now if total else 0, booked
+    return total, wait, oldest - edge if total else 0, booked
 
 
 def refund(buffer: Buffer, at: int, period: int, booked: int, cost: int) -> None:

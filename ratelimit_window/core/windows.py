@@ -69,6 +69,11 @@ def all_at_once(
     verdicts = [hit(charge, now, True) for charge in charges]
     if peek:
         return verdicts
+    for verdict in verdicts:
+        if verdict[1]:
+            break
+    else:
+        return [hit(charge, now, False) for charge in charges]
     stopped = stopped_groups(charges, verdicts)
     return [
         # A full counter is hit too: that charges nothing, and starts its ban.

@@ -99,7 +99,7 @@ def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
     snapshot, decision = catalog.snapshot, Decision()
     matched = snapshot.matcher.match(request) if middleware_position() is not None else ()
     rules = unless_exempt(request, matched)
-    allowed_by = snapshot.rule_on(request, rules).allowed_by
+    allowed_by, _, _ = snapshot.rule_on(request, rules)
     limits = plan.apply_rules(request, rules, snapshot, decision)
     match = routes.resolve(request)
     on_view = limits_of(match.func, request.method) if match else ()

@@ -104,6 +104,9 @@ class Store(ABC):
         """During an outage: do these charges lie on servers that still work?"""
         return False
 
+    def flush(self) -> None:  # noqa: B027 - optional
+        """Called twice a second, off the request path, for writes that can wait."""
+
     def close(self) -> None:  # noqa: B027 - optional
         """Let go of sockets and files. Also runs in a forked child, so take no lock."""
 

@@ -9,6 +9,7 @@ once a period, and `scan` reads the log backwards.
 """
 
 import contextlib
+from collections import deque
 from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from typing import Any
@@ -28,6 +29,7 @@ VERSION = 1
 SLOTS = 10
 
 _MAX_IDLE = 32
+_MAX_REMEMBERED = 20_000
 _SCAN_BATCH = 200
 _LOG_LIFE = 3 * MAX_SECONDS
 _LOGS = range(_LOG_LIFE.bit_length() + 1)  # one for each order of magnitude of an entry's life
@@ -39,6 +41,8 @@ class CacheStore(Store):
         self._prefix = f"rlw{VERSION}{options.namespace}:"
         self._idle: list[BaseCache] = []
         self._latest = 0
+        self._unlogged: deque[tuple[int, object]] = deque(maxlen=_MAX_REMEMBERED)
+        self._added: set[str] = set()  # slots that exist, most likely
 
     def hit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
         with self._cache() as cache:
@@ -62,6 +66,7 @@ class CacheStore(Store):
             return _live(keys, cache.get_many(keys), clock.now())
 
     def scan(self, name: str | None = None) -> Iterator[list[Counter]]:
+        self.flush()
         with self._cache() as cache:
             lengths = cache.get_many([f"{self._prefix}log{log}/" for log in _LOGS])
         for log, length in lengths.items():
@@ -80,6 +85,21 @@ class CacheStore(Store):
         kind = "memcached" if "memcached" in alias["BACKEND"].lower() else "cache"
         return Status(kind, str(alias.get("LOCATION") or self.options.cache), self.problem())
 
+    def flush(self) -> None:
+        by_log: dict[int, list[object]] = {}
+        with contextlib.suppress(IndexError):  # until it is empty, whichever thread empties it
+            while True:
+                magnitude, entry = self._unlogged.popleft()
+                by_log.setdefault(magnitude, []).append(entry)
+        for magnitude, entries in by_log.items():
+            log = f"{self._prefix}log{magnitude}/"
+            with self._cache() as cache:
+                last = _add(cache, log, len(entries), _LOG_LIFE)
+                numbered = {
+                    f"{log}{last - back}": entry for back, entry in enumerate(entries[::-1])
+                }
+                cache.set_many(numbered, 1 << magnitude)
+
     def close(self) -> None:
         idle, self._idle = self._idle, []
         for cache in idle:
@@ -93,7 +113,12 @@ class CacheStore(Store):
         current = list(keys)[SLOTS]
         adding = not peek and 0 < cost <= window.quota
         if adding:
-            count = _add(cache, current, cost, (keys[current] - now) // 1000 + 2)
+            life = (keys[current] - now) // 1000 + 2
+            is_new = current not in self._added and cache.add(current, cost, life)
+            count = cost if is_new else _add(cache, current, cost, life)
+            if len(self._added) >= _MAX_REMEMBERED:
+                self._added.clear()
+            self._added.add(current)
         wanted = [key for key in keys if key != current or not adding]
         found = cache.get_many([*wanted, stem + "ban"] if window.ban else wanted)
         if adding:
@@ -105,13 +130,13 @@ class CacheStore(Store):
         if adding and not wait:
             lap = keys[current] // window.period
             if not any((now + leaves) // window.period == lap for leaves, _ in live):
-                self._enter(cache, window, client, window.period * 22 // 10)
+                self._enter(window, client, window.period * 22 // 10)
             return used + cost, 0, reset or keys[current] - now, keys[current] - window.period - 1
         if adding:
             _take_back(cache, current, cost)
         if wait > 0 and window.ban and banned <= now and not peek:
             cache.set(stem + "ban", (now + window.ban, window.quota), window.ban // 1000 + 1)
-            self._enter(cache, window, client, window.ban)
+            self._enter(window, client, window.ban)
             wait = max(wait, window.ban)
         return used, wait, reset, 0
 
@@ -127,15 +152,13 @@ class CacheStore(Store):
         }
 
     def _stem(self, window: Window, client: str) -> str:
-        digest = blake2b((window.prefix + client).encode(), digest_size=16).hexdigest()
+        digest = blake2b((window.prefix + client).encode(), digest_size=12).hexdigest()
         return f"{self._prefix}{digest}/"
 
-    def _enter(self, cache: BaseCache, window: Window, client: str, life: int) -> None:
+    def _enter(self, window: Window, client: str, life: int) -> None:
         if not client.startswith(INTERNAL):
             magnitude = (life // 1000 + 2).bit_length()
-            log = f"{self._prefix}log{magnitude}/"
-            entry = window.name, window.quota, window.period, client
-            cache.set(f"{log}{_add(cache, log, 1, _LOG_LIFE)}", entry, 1 << magnitude)
+            self._unlogged.append((magnitude, (window.name, window.quota, window.period, client)))
 
     def _read(self, cache: BaseCache, entries: list[Any]) -> list[Counter]:
         now, wanted = clock.now(), []
@@ -204,6 +227,8 @@ def _connect(options: StoreOptions) -> BaseCache:
         timeouts |= {"receive_timeout": micro, "_poll_timeout": micro // 1000}
         own["behaviors"] = own.get("behaviors", {}) | timeouts
     cache: BaseCache = backend(params.pop("LOCATION", ""), params)
+    # Our keys are short and plain, and checking a dozen of them takes as long as a round trip.
+    cache.validate_key = lambda key: None  # type: ignore[method-assign]
     return cache
 
 

@@ -112,6 +112,11 @@ class Failover(Store):
         note = f"Until it is back, {meanwhile[self._policy]}."
         return replace(status, problem=status.problem or self.outage, note=note)
 
+    def flush(self) -> None:
+        if not self.outage:
+            with self._watching(self.primary):
+                self.primary.flush()
+
     def stop(self) -> None:
         """End the probing. Requests that are under way may go on using the store."""
         self._closed = True

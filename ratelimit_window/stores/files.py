@@ -97,7 +97,9 @@ def _open(folder: Path, inside: int) -> Mapping | None:
         expected = table.MAGIC, table.VERSION, table.size_of(buckets)
         if not buckets or (magic, version, os.fstat(mapped).st_size) != expected:
             return None
-        return Mapping(mmap.mmap(mapped, 0), folder / FILE, os.open(FILE, flags, dir_fd=inside))
+        # Mapping every page now spares each new client a page fault.
+        memory = mmap.mmap(mapped, 0, mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0))
+        return Mapping(memory, folder / FILE, os.open(FILE, flags, dir_fd=inside))
     finally:
         os.close(mapped)
 
@@ -145,7 +147,7 @@ def _create(folder: Path, inside: int, buckets: int, old: Mapping | None, timeou
     if not old:
         return publish()
 
-    def succeed(outgoing: table.Table) -> None:
+    def succeed(outgoing: table.Table, *_: None) -> None:
         new.adopt(outgoing)
         publish()
         old.retire()

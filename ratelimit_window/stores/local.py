@@ -5,13 +5,14 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
+from threading import get_ident, main_thread
 from time import monotonic
 from typing import Any, TypeVar
 
 from ..core.windows import Charge, Refund, Verdict, Window
 from . import files, table
 from .base import Counter, Status, Store, StoreError, StoreOptions
-from .mapping import CAN_SHARE, Busy, Mapping, Retired, pauses
+from .mapping import CAN_SHARE, Busy, Mapping, Retired, flock, pauses, quick_flock
 from .table import Table
 
 T = TypeVar("T")
@@ -35,8 +36,16 @@ class LocalStore(Store):
         self._first: dict[None, Mapping] = {}
         self._inspect_at = 0.0
         self._stuck = False
+        self._main_thread = main_thread().ident
 
     def hit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
+        mapping = self._mapping
+        if mapping is not None and monotonic() < self._inspect_at:
+            try:
+                lock = quick_flock if get_ident() == self._main_thread else flock
+                return mapping.run(Table.hit, charges, peek, lock)
+            except (Busy, Retired, OSError):
+                pass
         return self._run(Table.hit, charges, peek)
 
     async def ahit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
@@ -54,7 +63,7 @@ class LocalStore(Store):
     def fill(self, window: Window, client: str, wait: int) -> None:
         """Refuse this client for a while, as another store would. Never waits for the lock."""
         try:
-            self._open().run(Table.fill, window, client, wait)
+            self._open().run(Table.fill, (window, client), wait)
         except (Busy, Retired, StoreError):
             return
 
@@ -62,14 +71,14 @@ class LocalStore(Store):
         return self._run(Table.slots, window, client)
 
     def scan(self, name: str | None = None) -> Iterator[list[Counter]]:
-        current = self._run(lambda current: current)
+        current = self._run(lambda current, *_: current)
         names = current.names()
         for start in range(0, current.ways, _SCAN_BATCH):
             yield table.counters(*self._run(Table.copy, start, start + _SCAN_BATCH), names, name)
 
     def status(self) -> Status:
         try:
-            current = self._run(lambda current: current)
+            current = self._run(lambda current, *_: current)
         except StoreError as error:
             places = ", ".join(map(str, files.roots(self.options)))
             return Status("local", places, problem=str(error))
@@ -91,15 +100,9 @@ class LocalStore(Store):
         self._mapping = None
         self._first = {}
 
-    def _run(self, operation: Callable[..., T], *args: Any) -> T:
-        mapping = self._mapping
-        if mapping and monotonic() < self._inspect_at:
-            try:
-                return mapping.run(operation, *args)
-            except (Busy, Retired):
-                pass
+    def _run(self, operation: Callable[..., T], first: Any = None, second: Any = None) -> T:
         for pause in self._pauses():
-            if done := self._attempt(operation, args):
+            if done := self._attempt(operation, first, second):
                 return done[0]
             if pause:
                 time.sleep(pause)
@@ -107,21 +110,21 @@ class LocalStore(Store):
                 os.sched_yield()
         raise AssertionError("_pauses() ends by raising")
 
-    async def _arun(self, operation: Callable[..., T], *args: Any) -> T:
-        if done := self._attempt(operation, args):
+    async def _arun(self, operation: Callable[..., T], first: Any = None, second: Any = None) -> T:
+        if done := self._attempt(operation, first, second):
             return done[0]
         for pause in self._pauses():
             await asyncio.sleep(pause)
-            if done := self._attempt(operation, args):
+            if done := self._attempt(operation, first, second):
                 return done[0]
         raise AssertionError("_pauses() ends by raising")
 
-    def _attempt(self, operation: Callable[..., T], args: tuple[Any, ...]) -> tuple[T] | None:
+    def _attempt(self, operation: Callable[..., T], first: Any, second: Any) -> tuple[T] | None:
         mapping = self._open()
         try:
             if monotonic() >= self._inspect_at:
                 mapping = self._inspect(mapping)
-            result = mapping.run(operation, *args)
+            result = mapping.run(operation, first, second)
         except Busy:
             return None
         except Retired:

@@ -9,6 +9,8 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from importlib import import_module
+from os import lseek
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,6 +24,8 @@ CAN_SHARE = sys.platform != "win32"
 # fcntl.flock gives up the interpreter lock. A busy thread could then keep the one that
 # holds the file waiting for milliseconds, and with it every other worker. PyDLL does not.
 flock: Any = ctypes.PyDLL(None).flock if CAN_SHARE else None
+# It is quicker, though, and safe in a worker that serves from its main thread alone.
+quick_flock: Any = import_module("fcntl").flock if CAN_SHARE else None
 TRY_LOCK, UNLOCK = 2 | 4, 8  # LOCK_EX | LOCK_NB, LOCK_UN
 
 _ALIVE = MAGIC[0]
@@ -54,25 +58,30 @@ class Mapping:
         memory.write(new_header(buckets))
         return cls(memory)
 
-    def run(self, operation: Callable[..., T], *args: Any) -> T:
-        """Call operation(table, *args) under the lock. Never waits for another process."""
+    def run(
+        self, operation: Callable[..., T], first: Any = None, second: Any = None, lock: Any = flock
+    ) -> T:
+        """Call operation(table, first, second) under the lock. Never waits for another process.
+
+        Always two arguments, because a call with *args takes several times as long.
+        """
         descriptor = self._descriptor
         if descriptor < 0:
             with self._mutex:
-                return operation(self.table, *args)
-        if os.lseek(descriptor, 0, 2) != self._size:  # touching a shortened file is SIGBUS
+                return operation(self.table, first, second)
+        if lseek(descriptor, 0, 2) != self._size:  # touching a shortened file is SIGBUS
             raise Retired
         with self._mutex:
             try:
-                if flock(descriptor, TRY_LOCK):
+                if lock(descriptor, TRY_LOCK):
                     raise Busy
                 if self._memory[0] != _ALIVE:
                     raise Retired
-                return operation(self.table, *args)
+                return operation(self.table, first, second)
             finally:
-                flock(descriptor, UNLOCK)
+                lock(descriptor, UNLOCK)
 
-    def inspect(self, table: Table) -> None:
+    def inspect(self, table: Table, *_: None) -> None:
         """For `run`: retire a file that was deleted, replaced or overwritten."""
         header = self._memory[: len(table.header)]
         with contextlib.suppress(OSError):

@@ -20,7 +20,11 @@ _INHERITED = ("host", "port", "path", "db", "username", "password", "credential_
 
 
 def pack(*words: bytes) -> bytes:
-    return b"*%d\r\n%b" % (len(words), b"".join([b"$%d\r\n%b\r\n" % (len(w), w) for w in words]))
+    """A command as it goes on the wire."""
+    command = b"*%d\r\n" % len(words)
+    for word in words:
+        command += b"$%d\r\n%b\r\n" % (len(word), word)
+    return command
 
 
 class Node:

@@ -30,7 +30,7 @@ end
 -- The ring as it is now, without the slots that have left.
 local function load(key, period)
   local ring = {period = period, stamp = 0, count = 0, banned = 0, total = 0, quota = 0,
-                closed = '', oldest = 0}
+                closed = '', oldest = 0, changed = false, cost = 0, group = 0, wait = 0}
   local value = redis.call('GET', key)
   if not value or #value < 24 or #value % 8 ~= 0 then return ring end
   ring.stamp, ring.count, ring.banned, ring.total, ring.quota = struct.unpack(HEADER, value)

@@ -9,7 +9,7 @@ is all but full drops a live counter.
 
 import secrets
 from collections.abc import Sequence
-from hashlib import blake2b
+from hashlib import blake2s
 from itertools import chain
 from mmap import mmap
 from struct import Struct
@@ -30,15 +30,18 @@ _INDEX_AT = 64
 
 _NAMES, _NAME_SIZE = 4096, 100
 _LABEL = Struct("<II64s")  # checksum of the limit's name, period in seconds, client
+_NEW_RECORD = Struct(f"{_LABEL.format}{len(ring.EMPTY)}x")
 _RECORD = _LABEL.size + ring.SIZE
 
 # A worth is (expiry << 8 | rank). A full table gives up its lowest rank first.
 _BUSY, _FULL_AT_ONCE, _FULL, _REFUSED = 252, 253, 254, 255
 _rank = (255).__and__
-_ALL_BITS = 2**64 - 1  # keeps a corrupt record's numbers in range
 
 # Once no counter could be moved aside, a flood is spared the search for this many milliseconds.
 _CROWDED_FOR = 50
+
+_MAX_PLACES = 4096
+_NOWHERE = 0, -1, 0
 
 
 def buckets_for(counters: int) -> int:
@@ -62,12 +65,15 @@ class Table:
         self.salt: bytes = salt
         ways = self.buckets * WAYS
         self.ways = ways
-        self._hasher = blake2b(self.salt, digest_size=8)
+        self._hasher = blake2s(self.salt, digest_size=8)
         self._names_at = _INDEX_AT + ways * 16
-        self._rings_at: int = self._names_at + _NAMES * _NAME_SIZE + _LABEL.size
+        self._records_at: int = self._names_at + _NAMES * _NAME_SIZE
+        self._rings_at: int = self._records_at + _LABEL.size
         index: memoryview[int] = memoryview(memory)[_INDEX_AT : self._names_at].cast("Q")
         self._fingerprints, self._worths = index[:ways], index[ways:]
         self._crowded_at = 0
+        # Where recent counters were, to save hashing their keys again.
+        self._places: dict[str, tuple[int, int, int]] = {}
         self._checksums: dict[str, int] = {}
 
     def hit(self, charges: Sequence[Charge], peek: bool) -> list[Verdict]:
@@ -76,30 +82,30 @@ class Table:
             return [self._hit(charges[0], now, peek)]
         return all_at_once(self._hit, charges, now, peek)
 
-    def refund(self, refunds: Sequence[Refund]) -> None:
+    def refund(self, refunds: Sequence[Refund], _: None) -> None:
         for (window, client, cost), stamp in refunds:
-            way, _ = self._find(window, client)
+            way, _digest = self._find(window, client)
             if way >= 0:
                 ring.refund(self.memory, self._ring_at(way), window.period, stamp, cost)
                 used = self._hit((window, client, 0), clock.now(), True)[0]
                 if used < window.quota and not ring.terms(self.memory, self._ring_at(way))[1]:
                     self._worths[way] = self._worths[way] >> 8 << 8 | min(used, _BUSY)
 
-    def reset(self, counters: Sequence[tuple[Window, str]]) -> None:
+    def reset(self, counters: Sequence[tuple[Window, str]], _: None) -> None:
         for window, client in counters:
-            way, _ = self._find(window, client)
+            way, _digest = self._find(window, client)
             if way >= 0:
                 self._fingerprints[way] = self._worths[way] = 0
 
-    def fill(self, window: Window, client: str, wait: int) -> None:
-        now = clock.now()
+    def fill(self, counter: tuple[Window, str], wait: int) -> None:
+        (window, client), now = counter, clock.now()
         way, fingerprint = self._find(window, client)
         if way >= 0 or (way := self._insert(fingerprint, window, client, now)) >= 0:
             ring.fill(self.memory, self._ring_at(way), now, window, wait)
             self._worths[way] = now + wait << 8 | _REFUSED
 
     def slots(self, window: Window, client: str) -> list[tuple[int, int]]:
-        way, _ = self._find(window, client)
+        way, _digest = self._find(window, client)
         if way < 0:
             return []
         return ring.slots(self.memory, self._ring_at(way), clock.now(), window.period)
@@ -135,13 +141,18 @@ class Table:
 
     def _hit(self, charge: Charge, now: int, peek: bool) -> Verdict:
         window, client, cost = charge
-        way, fingerprint = self._find(window, client)
-        if way < 0:
-            if not peek and 0 < cost <= window.quota:
+        key = window.prefix + client
+        way, fingerprint, at = self._places.get(key, _NOWHERE)
+        if self._fingerprints[way] != fingerprint:
+            way, fingerprint = self._find(window, client)
+            if way < 0 and not peek and 0 < cost <= window.quota:
                 way = self._insert(fingerprint, window, client, now)
             if way < 0:
                 return ring.hit(bytearray(ring.EMPTY), 0, now, window, cost, peek)
-        at = self._rings_at + way * _RECORD
+            if len(self._places) >= _MAX_PLACES:
+                self._places.clear()
+            at = self._rings_at + way * _RECORD
+            self._places[key] = way, fingerprint, at
         try:
             verdict = ring.hit(self.memory, at, now, window, cost, peek)
         except StructError:  # numbers that no hit wrote: the record is corrupt
@@ -153,10 +164,10 @@ class Table:
                 rank = used if used < _BUSY else _BUSY
             else:
                 rank = _FULL if used > cost else _FULL_AT_ONCE
-            self._worths[way] = (stamp + window.period << 8 | rank) & _ALL_BITS
+            self._worths[way] = stamp + window.period << 8 | rank
         elif wait > 0 and not peek:
-            expiry = max(min(self._worths[way] >> 8, now + 2 * window.period), now + wait)
-            self._worths[way] = (expiry << 8 | _REFUSED) & _ALL_BITS
+            worth, blocked = self._worths[way], now + wait << 8
+            self._worths[way] = (worth if worth > blocked else blocked) | _REFUSED
         return verdict
 
     def _find(self, window: Window, client: str) -> tuple[int, int]:
@@ -176,11 +187,10 @@ class Table:
         way = self._vacate(fingerprint, now)
         if way >= 0:
             checksum = self._checksums.get(window.name) or self._record_name(window.name)
-            start = _LABEL.pack(checksum, window.period // 1000, client.encode()) + ring.EMPTY
-            at = self._record_at(way)
+            at = self._records_at + way * _RECORD
             # The fingerprint goes last, so that no one finds half a record.
             self._fingerprints[way] = 0
-            self.memory[at : at + len(start)] = start
+            _NEW_RECORD.pack_into(self.memory, at, checksum, window.period // 1000, client.encode())
             self._fingerprints[way] = fingerprint
         return way
 
@@ -188,6 +198,8 @@ class Table:
         """A way for a new counter, or -1 if both its buckets hold only blocked clients."""
         expired = now << 8 | 255
         first, second = self._buckets_of(fingerprint)
+        if self._worths[way := first + (fingerprint >> 59)] <= expired:  # a lucky first guess
+            return way
         worths: list[int] = self._worths[first : first + WAYS].tolist()
         if (least := min(worths)) <= expired:
             return first + worths.index(least)
@@ -201,7 +213,7 @@ class Table:
 
         worths += self._worths[second : second + WAYS].tolist()
         if (least := min(worths)) > expired:
-            _DROPPED.pack_into(self.memory, HEADER.size, self.dropped() + 1 & _ALL_BITS)
+            _DROPPED.pack_into(self.memory, HEADER.size, (self.dropped() + 1) % 2**64)
             least = min(sorted(worths), key=_rank)  # of the least used, the first to expire
             if _rank(least) >= _FULL:
                 return -1
@@ -247,7 +259,7 @@ class Table:
         return self._rings_at + way * _RECORD
 
     def _record_at(self, way: int) -> int:
-        return self._rings_at - _LABEL.size + way * _RECORD
+        return self._records_at + way * _RECORD
 
 
 def counters(

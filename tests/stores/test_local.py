@@ -138,7 +138,9 @@ def test_a_frozen_holder_of_the_lock(options):
     heard = []
     store = Failover(LocalStore(replace(options, timeout=0.05)), "local", heard.append)
     passes(store)
-    holder = start(lambda: LocalStore(options)._run(lambda _: os.kill(os.getpid(), signal.SIGSTOP)))
+    holder = start(
+        lambda: LocalStore(options)._run(lambda *_: os.kill(os.getpid(), signal.SIGSTOP))
+    )
     os.waitpid(holder.pid, os.WUNTRACED)
     with pytest.raises(StoreError, match="frozen"):
         asyncio.run(store.primary.ahit([(THREE, "a", 1)]))

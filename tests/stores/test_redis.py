@@ -91,7 +91,7 @@ def test_keys_have_the_prefix_and_expire_by_their_period_and_are_never_listed_wi
 
 
 def test_the_servers_clock_decides(redis, monkeypatch):
-    monkeypatch.setattr("time.time_ns", lambda: 10**18)
+    monkeypatch.setattr("time.time", lambda: 10**9)
     [(_, _, _, stamp)] = RedisStore(OPTIONS).hit([(Window("a", 1, 1000), "a", 1)])
     assert abs(stamp / 1000 - int(redis("TIME")[0])) < 60
 

@@ -1,4 +1,5 @@
 import secrets
+import signal
 import subprocess
 import sys
 
@@ -34,6 +35,7 @@ class Command(BaseCommand):
             subprocess.Popen([sys.executable, *words], cwd=settings.BASE_DIR)
             for words in (server, ["manage.py", "traffic"])
         ]
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             children[0].wait()
         except KeyboardInterrupt:
