@@ -97,13 +97,14 @@ def outage(name, site, prefix, do, undo=None):
         do()
         if undo:
             time.sleep(3)
+            before_undo = len(load.seen)
             undo()
         back = wait_until(recovered, 60)
         time.sleep(0.5)
     statuses = Counter(status for _, status in load.seen)
     errors = statuses.total() - statuses[200] - statuses[429]
     # A restart loses every count, and with them the reason to refuse.
-    during = load.seen[: len(load.seen) // 2] if "restart" in name else load.seen
+    during = load.seen[:before_undo] if "restart" in name else load.seen
     slipped = during.count((BLOCKED, 200))
     row(name, site.server, statuses.total(), errors, f"{load.slowest:.2f}", slipped, back)
     return not errors and load.slowest < 1 and not slipped and (back < 5 or not undo)

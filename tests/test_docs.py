@@ -1,0 +1,240 @@
+"""Every example in the README and docs/ runs, and every link leads somewhere."""
+
+import gzip
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import types
+import unittest
+
+import pytest
+from django.contrib.auth.models import Group, User
+from django.core import checks
+from django.test import RequestFactory, override_settings
+from django.urls import path
+from django.utils import translation
+from django.utils.text import slugify
+
+from ratelimit_window import conf
+from ratelimit_window.operations.logs import EXAMPLE
+from ratelimit_window.signals import request_refused
+from tests import test_drf
+from tests.support import servers
+from tests.support.calls import command, statuses
+from tests.support.servers import ROOT
+from tests.support.site import Site
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+API = {
+    "LIMITS": [
+        {"name": name, "path": "/api/*", "rate": "100/m", "key": "user"}
+        for name in ("api", "api-free")
+    ]
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def pages_with(language):
+    chosen = [page for page in PAGES if blocks(page, language)]
+    return pytest.mark.parametrize("page", chosen, ids=[page.name for page in chosen])
+
+
+@pytest.fixture
+def run(db, monkeypatch):
+    """Runs a page's Python as one module. Gives that, and the settings of each block."""
+
+    def run(page):
+        module, found = types.ModuleType("example"), []
+        monkeypatch.setitem(sys.modules, "example", module)
+        module.INSTALLED_APPS, module.MIDDLEWARE = [], []
+        for block in blocks(page, "python"):
+            exec(compile(block, str(page), "exec"), vars(module))
+            names = "RATELIMIT_WINDOW", "CACHES", "REST_FRAMEWORK"
+            found.append({name: vars(module).pop(name) for name in names if name in vars(module)})
+        request_refused.disconnect(getattr(module, "note_refusal", print))
+        return module, found
+
+    return run
+
+
+@pages_with("python")
+def test_python_runs_and_its_settings_pass_the_checks(run, page):
+
+    for values in run(page)[1]:
+        with override_settings(**values):
+            assert checks.run_checks(tags=["ratelimit"]) == []
+
+
+@pages_with("console")
+def test_commands(db, settings, tmp_path, monkeypatch, page):
+    settings.RATELIMIT_WINDOW = API
+    User.objects.create(username="ann")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "access.log").write_text(EXAMPLE)
+    (tmp_path / "access.log.2.gz").write_bytes(gzip.compress(EXAMPLE.encode()))
+    for line in "".join(blocks(page, "console")).splitlines():
+        words, _, output = line.removeprefix("$ python manage.py ratelimit ").partition(" > ")
+        said = command(*shlex.split(words))
+        assert said
+        (tmp_path / (output or "out")).write_text(said)
+
+
+def test_the_rule_file(db, tmp_path):
+    (tmp_path / "rules.json").write_text(blocks(ROOT / "docs/rules.md", "json")[0])
+    assert "Made 2 changes" in command("import", tmp_path / "rules.json")
+
+
+def test_the_settings_page_has_the_real_defaults_and_every_check(run, settings):
+    page = ROOT / "docs/settings.md"
+    settings.RATELIMIT_WINDOW = given = run(page)[1][0]["RATELIMIT_WINDOW"]
+    assert vars(conf.get()) == vars(conf.Conf(limits=[]))
+    assert len(given) == len(vars(conf.get()))
+    source = "".join(file.read_text() for file in (ROOT / "ratelimit_window").rglob("*.py"))
+    assert set(re.findall(r"window\.([EW]\d{3})", source)) == set(
+        re.findall(r"[EW]\d{3}", page.read_text())
+    )
+
+
+@pytest.mark.parametrize("name", ["testing", "stores"])
+def test_the_example_tests_pass(run, settings, client, ratelimits, name):
+    settings.RATELIMIT_WINDOW = {"LIMITS": [{"name": "api", "path": "/api/*", "rate": "100/m"}]}
+    module, _ = run(ROOT / f"docs/{name}.md")
+    result, loader = unittest.TestResult(), unittest.TestLoader()
+    for kind in vars(module).values():
+        if isinstance(kind, type) and kind.__module__ == "example":
+            for test in loader.loadTestsFromTestCase(kind):
+                test.client = client
+                test.run(result)  # not through Django's set-up, which would close the database
+    assert (result.errors, result.failures, result.testsRun > 2) == ([], [], True)
+    if name == "testing":
+        module.test_with_pytest(client, ratelimits)
+
+
+class TestRecipes:
+    @pytest.fixture
+    def recipes(self, run):
+        return run(ROOT / "docs/recipes.md")
+
+    def test_login(self, recipes, serve, client):
+        serve(*recipes[0].urlpatterns[:2])
+
+        def guess(name, address):
+            form = {"username": name, "password": "wrong"}
+            return client.post("/admin/login/", form, REMOTE_ADDR=address).status_code
+
+        assert [guess("ann", f"192.0.2.{n}") for n in range(6)] == [200] * 5 + [429]
+        assert [guess(f"user{n}", "192.0.2.99") for n in range(21)] == [200] * 20 + [429]
+        assert client.post("/accounts/login/", {"username": "ANN"}).status_code == 429
+
+    def test_password_reset_and_export(self, recipes, serve, client):
+        serve(path("done/", recipes[0].export, name="password_reset_done"), reset=recipes[0].reset)
+        assert statuses("/reset/", 4, method="post", data={"email": "a@example.com"}) == [
+            302,
+            302,
+            302,
+            429,
+        ]
+        assert statuses("/done/?rows=20000", 3) == [200, 200, 429]
+
+    @pytest.mark.parametrize("block", [2, 3])
+    def test_plans(self, recipes, settings, serve, client, block):
+        settings.RATELIMIT_WINDOW = recipes[1][block]["RATELIMIT_WINDOW"]
+        serve(api=test_drf.api(test_drf.RuleThrottle))
+        for name, quota in ("free", 100), ("pro", 10_000):
+            User.objects.create(username=name).groups.add(Group.objects.create(name=name))
+            assert f"q={quota};w=86400" in client.get("/api/", HTTP_TOKEN=name)["RateLimit-Policy"]
+
+    @pytest.mark.filterwarnings("ignore:Task name")  # other tests run the same page
+    def test_celery(self, recipes, ratelimits):
+        from celery.exceptions import Retry
+
+        assert [recipes[0].send_sms("555") for _ in range(10)] == ["sent to 555"] * 10
+        with pytest.raises(Retry):
+            recipes[0].send_sms("555")
+
+
+def test_metrics(run):
+    module, _ = run(ROOT / "docs/admin.md")
+    assert b"ratelimit_window_store_up 1.0" in module.metrics(RequestFactory().get("/")).content
+
+
+class Nginx(servers.Server):
+    def __init__(self, location):
+        super().__init__()
+        kinds = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
+        temporary = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
+        server = f"server {{ listen 127.0.0.1:{self.port}; {location} }}"
+        (self.folder / "nginx.conf").write_text(
+            "daemon off; master_process off; pid pid; events {}"
+            f"http {{ access_log access.log; {temporary} {server} }}"
+        )
+
+    def command(self):
+        return [servers.program("nginx"), "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"]
+
+    get = Site.get
+
+
+def test_behind_nginx_a_forged_header_gains_nothing_and_its_log_replays():
+    with Site(workers=2) as site:
+        location = blocks(ROOT / "docs/proxies.md", "nginx")[0].replace("8000", str(site.port))
+        with Nginx(location) as nginx:
+            assert [nginx.get("/three/", f"192.0.2.{n}").status for n in range(4)] == [
+                200,
+                200,
+                200,
+                429,
+            ]
+            assert [row["client"] for row in site.ratelimit("top")] == ["127.0.0.1"]
+            [report] = site.ratelimit("replay", nginx.folder / "access.log", "--rate", "3/h")
+    assert (report["requests"], report["refused"]) == (4, 1)
+
+
+def test_a_translation_reaches_refusals_and_form_errors(settings, tmp_path, admin_client):
+    servers.program("msgfmt")
+    shutil.copytree(ROOT / "ratelimit_window", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "locale").mkdir()
+    django = [sys.executable, "-I", "-m", "django"]
+    subprocess.run(
+        [*django, "makemessages", "-l", "de"],
+        cwd=tmp_path,
+        env={"PATH": os.environ["PATH"]},
+        check=True,
+    )
+    catalogue = tmp_path / "locale/de/LC_MESSAGES/django.po"
+    text = catalogue.read_text()
+    for english in "This request is blocked.", "A rule that limits needs a rate, such as 100/m.":
+        text = text.replace(f'{english}"\nmsgstr ""', f'{english}"\nmsgstr "Übersetzt"')
+    catalogue.write_text(text)
+    subprocess.run(["msgfmt", "-o", catalogue.with_suffix(".mo"), catalogue], check=True)
+    settings.LOCALE_PATHS = [tmp_path / "locale"]
+    settings.MIDDLEWARE = [
+        *settings.MIDDLEWARE[:1],
+        "django.middleware.locale.LocaleMiddleware",
+        *settings.MIDDLEWARE[1:],
+    ]
+    settings.RATELIMIT_WINDOW = {"LIMITS": [{"name": "a", "action": "block", "path": "/ping"}]}
+    rule = {"name": "r", "mode": "enforce", "action": "limit"}
+    with translation.override("en"):
+        assert admin_client.get("/ping/").json()["detail"] == "This request is blocked."
+        admin_client.defaults["HTTP_ACCEPT_LANGUAGE"] = "de"
+        assert admin_client.get("/ping/").json()["detail"] == "Übersetzt"
+        assert "Übersetzt" in admin_client.post("/admin/ratelimit_window/rule/add/", rule).text
+
+
+@pytest.mark.parametrize("page", PAGES, ids=[page.name for page in PAGES])
+def test_links(page):
+    for link in re.findall(r"\]\(([^)\s]+)\)", page.read_text()):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        assert target.exists(), link
+        if anchor:
+            assert anchor in map(
+                slugify, re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            ), link
