@@ -145,7 +145,7 @@ def _layers(view: Any) -> Iterator[Any]:
 
 def _bound_method(view: Any) -> Any:
     """What method_decorator made of a method, if that is what the view wraps."""
-    for layer in _layers(view):
+    for layer in (view,) if type(view) is partial else _layers(view):
         if (
             type(layer) is partial
             and hasattr(layer, "__wrapped__")

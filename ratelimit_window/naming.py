@@ -95,12 +95,13 @@ class Declaration:
 
     def for_method(self, owner: Any, method: str) -> Definition:
         known = self._by_class.get(owner)
-        if known is None or method not in known:
-            # Name all of the method's limits at once, so that the order in which
-            # requests happen to reach them cannot give two workers different names.
-            with _naming:
-                for declaration in (*_declared(owner, method), self):
-                    declaration._name_for(owner, method)
+        if known and method in known:
+            return known[method]
+        # Name all of the method's limits at once, so that the order in which
+        # requests happen to reach them cannot give two workers different names.
+        with _naming:
+            for declaration in (*_declared(owner, method), self):
+                declaration._name_for(owner, method)
         return self._by_class[owner][method]
 
     def _name_for(self, owner: Any, method: str) -> None:

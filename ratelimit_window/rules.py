@@ -148,11 +148,14 @@ class Matcher:
             else:
                 self._rest.append(rule)
         self._only_paths = not (self._has_networks or self._url_names or self._hosts)
+        self._all_have_paths = all(rule.path for rule in self.rules)
         self._remembered = lru_cache(maxsize=1024)(self._by_path)
 
     def match(self, request: HttpRequest) -> Sequence[CompiledRule]:
         """The rules whose conditions hold, except those on the user."""
         path = request.path_info
+        if self._all_have_paths and self._paths.segments.isdisjoint(path.split("/")):
+            return ()
         found, settled = (self._remembered if len(path) <= _MAX_REMEMBERED else self._by_path)(path)
         if settled:
             return found

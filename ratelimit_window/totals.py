@@ -36,16 +36,18 @@ class Tally:
         if len(decision.charges) == 1 and decision.exceeded == decision.refused:
             (self.refused if decision.refused else self.admitted)[decision.charges[0][0].name] += 1
             return
+        if not decision.exceeded and not decision.refused:
+            for name in {charge[0].name for charge in decision.charges}:
+                self.admitted[name] += 1
+            return
         outcomes: dict[str, dict[str, int]] = {}
-        position = 0
-        for window, _, _ in decision.charges:
-            if decision.verdicts[position][1]:
+        for (window, _, _), (_, wait, _, _) in decision.entries():
+            if wait:
                 outcomes[window.name] = self.watched if window.group else self.refused
-            elif not decision.refused and window.name not in outcomes:
-                outcomes[window.name] = self.admitted
-            position += 1  # noqa: SIM113
-        for name in outcomes:
-            outcomes[name][name] += 1
+            elif not decision.refused:
+                outcomes.setdefault(window.name, self.admitted)
+        for name, outcome in outcomes.items():
+            outcome[name] += 1
 
     def flush(self, store: Store) -> None:
         charges: list[Charge] = []

@@ -206,8 +206,8 @@ def test_logs(text):
     lines = list(
         logs.LogReader().read("log", io.BufferedReader(io.BytesIO(content)), lambda step: None)
     )
-    assert lines[0][1] == "192.0.2.7"
-    for second, address, request_line, _ in lines:
+    assert lines[0][1][0] == "192.0.2.7"
+    for second, (address, _), request_line, _ in lines:
         assert 0 < second < 2**32
         assert address.isprintable()
         assert logs.split_request(request_line)[1][:1] in ("", "/")

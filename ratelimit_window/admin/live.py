@@ -28,7 +28,7 @@ from . import drawings
 from .pages import APP, Page, may
 
 _CLIENTS, _LIMITS = 20, 12
-_SCAN_SECONDS = 0.6
+_SCAN_SECONDS = 0.75
 _BLOCKS = {900: _("15 minutes"), 3600: _("1 hour"), 86_400: _("1 day"), 604_800: _("1 week")}
 
 

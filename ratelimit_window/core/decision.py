@@ -55,23 +55,18 @@ class Decision:
         """What stops the request comes first, then the longest wait, then the least left."""
         if len(self.charges) == 1 and self.charges[0][0].advertised:
             return self.charges[0], self.verdicts[0]
-        found, most = None, None
-        position = 0
-        for charge in self.charges:
-            window = charge[0]
+        found = None
+        most: tuple[int, ...] = ()
+        urgency: tuple[int, ...]
+        for entry in self.entries():
+            (window, _, _), (used, wait, reset, _) = entry
             if window.advertised or not (advertised_only or window.watch):
-                verdict = self.verdicts[position]
-                used, wait, reset, _ = verdict
-                urgency = (
-                    wait != 0 and not window.group,
-                    wait < 0,
-                    abs(wait),
-                    used - window.quota,
-                    reset,
-                )
-                if most is None or urgency > most:
-                    found, most = (charge, verdict), urgency
-            position += 1  # noqa: SIM113
+                if wait:
+                    urgency = 1 if window.group else 2, wait < 0, abs(wait)
+                else:
+                    urgency = 0, used - window.quota, reset
+                if urgency > most:
+                    found, most = entry, urgency
         return found
 
     def __bool__(self) -> bool:

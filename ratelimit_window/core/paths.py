@@ -67,11 +67,12 @@ class PathMap(Generic[T]):
         self._filed: dict[str, list[tuple[PathPattern, T]]] = defaultdict(list)
         for item in items:
             self._filed[min(item[0].segments, key=uses.__getitem__, default="")].append(item)
+        self.segments = frozenset(self._filed)  # a path that has none of these matches nothing
 
     def get(self, path: str) -> list[T]:
         return [
             value
-            for segment in self._filed.keys() & ("/" + path).split("/")
+            for segment in self.segments.intersection(("/" + path).split("/"))
             for pattern, value in self._filed[segment]
             if pattern.matches(path)
         ]

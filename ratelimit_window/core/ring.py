@@ -30,6 +30,8 @@ from .windows import NEVER, Verdict, Window
 
 SLOTS = 60
 
+_EXACT_BELOW = 4_000_000_000  # a period whose stamps fit in 32 bits as they are
+
 # stamp and count of the newest slot, stamp of the oldest, end of the ban, total,
 # latest quota, position and number of the closed slots
 _HEADER = Struct("<qIqqIIBB")
@@ -83,8 +85,9 @@ def hit(buffer: Buffer, at: int, now: int, window: Window, cost: int, peek: bool
         if now > stamp:  # else the clock went back, and the hit joins the newest slot
             # Was the newest hit made before the slot of this one began?
             if count and (now - stamp) * SLOTS > now * SLOTS % period and size < SLOTS:
-                ticks = -(-stamp // _tick(period)) & 0xFFFFFFFF
-                _SLOT.pack_into(buffer, _slot_at(at, head + size), ticks, count)
+                ticks = stamp if period < _EXACT_BELOW else -(-stamp // _tick(period))
+                end = at + _HEADER_SIZE + (head + size) % SLOTS * 8
+                _SLOT.pack_into(buffer, end, ticks & 0xFFFFFFFF, count)
                 count, size = 0, size + 1
             stamp = now
         if not size:
@@ -158,10 +161,10 @@ def _closed(
     buffer: Buffer, at: int, period: int, newest: int, head: int, size: int
 ) -> Iterator[tuple[int, int]]:
     """(stamp, count) of the closed slots, oldest first."""
-    tick = _tick(period)
-    top = -(-newest // tick)
+    tick = period // _EXACT_BELOW + 1
+    top, at = -(-newest // tick), at + _HEADER_SIZE
     for position in range(head, head + size):
-        ticks, count = _SLOT.unpack_from(buffer, _slot_at(at, position))
+        ticks, count = _SLOT.unpack_from(buffer, at + position % SLOTS * 8)
         yield (top - (top - ticks & 0xFFFFFFFF)) * tick, count
 
 
@@ -170,4 +173,4 @@ def _slot_at(at: int, position: int) -> int:
 
 
 def _tick(period: int) -> int:
-    return period // 4_000_000_000 + 1
+    return period // _EXACT_BELOW + 1

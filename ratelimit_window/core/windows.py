@@ -66,14 +66,17 @@ def all_at_once(
     hit: Callable[[Charge, int, bool], Verdict], charges: Sequence[Charge], now: int, peek: bool
 ) -> list[Verdict]:
     """All or nothing, from hit(charge, now, peek), for a caller that has the counters to itself."""
-    verdicts = [hit(charge, now, True) for charge in charges]
+    *others, last = charges
+    verdicts = [hit(charge, now, True) for charge in others]
+    if not peek and not any([verdict[1] for verdict in verdicts]):  # noqa: C419 - quicker
+        # The usual case. The last needs no look first: if it is full, nothing is charged yet.
+        verdicts.append(hit(last, now, False))
+        if not verdicts[-1][1]:
+            return [*[hit(charge, now, False) for charge in others], verdicts[-1]]
+    else:
+        verdicts.append(hit(last, now, True))
     if peek:
         return verdicts
-    for verdict in verdicts:
-        if verdict[1]:
-            break
-    else:
-        return [hit(charge, now, False) for charge in charges]
     stopped = stopped_groups(charges, verdicts)
     return [
         # A full counter is hit too: that charges nothing, and starts its ban.

@@ -34,7 +34,10 @@ class GuardedThrottle(BaseThrottle):
         limits = self.declared(view) if self.applies(request, view) else ()
         if not limits and not rules:
             return True
-        self._decision = decision = admit(request, limits, getattr(view, "kwargs", None), rules)
+        # Reading through the framework's wrapper is slow, and only these need what it adds.
+        wrapped = rules or any(limit.calls_out or "post" in limit.key.kinds for limit in limits)
+        subject = request if wrapped else request._request
+        self._decision = decision = admit(subject, limits, getattr(view, "kwargs", None), rules)
         if "_ratelimit_decision" in vars(view) or not hasattr(view, "finalize_response"):
             release(request, decision, None)
         else:

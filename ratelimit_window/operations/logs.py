@@ -12,20 +12,21 @@ from urllib.parse import unquote
 from django.utils.translation import gettext
 
 from ..clients import printable
-from ..core.addresses import format_address, parse_address
+from ..core.addresses import UNKNOWN, address_client, format_address, parse_address
 
 EXAMPLE = '192.0.2.7 - - [31/Jan/2030:18:00:00 +0100] "GET /search/ HTTP/1.1" 200 512'
 MAX_LINE = 65_536
 REPORT_EVERY = 20_000  # lines
 
 _LINE = re.compile(
-    r"([^\[]*)\[(\d\d/\w\w\w/\d{4}:\d\d:\d\d):([0-6]\d)(?:\.\d+)? ([+-]\d\d:?\d\d)\] "
+    r"([^\[]{0,1000}+)\[(\d\d/\w\w\w/\d{4}:\d\d:\d\d):([0-6]\d)(?:\.\d+)? ([+-]\d\d:?\d\d)\] "
     r'"([^"\\]*+(?:\\.[^"\\]*+)*+)" (\d\d\d|-)(?!\S)'
 )
+_NONE = ("",) * 6
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
 
-# (seconds since the epoch, address, request line, status)
-Line = tuple[int, str, str, str]
+# (seconds since the epoch, (address, client), request line, status)
+Line = tuple[int, tuple[str, str], str, str]
 
 
 class BadLog(Exception):
@@ -49,9 +50,12 @@ class LogReader:
             text = io.TextIOWrapper(source, "utf-8-sig", "replace")
             for number, line in enumerate(iter(partial(text.readline, MAX_LINE), ""), 1):
                 match = _LINE.match(line)
-                if match and (minute := _minute(match[2], match[4])):
+                head, minute, second, zone, request_line, status = (
+                    match.groups() if match else _NONE
+                )
+                if match and (start := _minute(minute, zone)):
                     readable += 1
-                    yield minute + int(match[3]), _address(match[1]), match[5], match[6]
+                    yield start + int(second), _who(head), request_line, status
                 elif line.strip():
                     self.unreadable += 1
                     first = first or f"{name}:{number}: {printable(line.strip()[:200])}"
@@ -94,13 +98,15 @@ def _minute(text: str, zone: str) -> int:
     return moment if 0 < moment < 2**32 - 100 else 0
 
 
-@lru_cache(maxsize=4096)
-def _address(head: str) -> str:
+@lru_cache(maxsize=65_536)
+def _who(head: str) -> tuple[str, str]:
+    """The address, and the client that it counts as."""
     fields = head.split(None, 8)
     if len(fields) > 3 and ":" in fields[0] and parse_address(fields[1]):
         del fields[0]  # Apache's vhost_combined starts with the server's own name and port
     for field in fields[:-2]:
         if address := parse_address(field.rstrip(",")):
-            return format_address(address)
+            return format_address(address), address_client(address)
     # A host name, where the server looks them up; nothing at all on a unix socket.
-    return printable(fields[0][:100]) if len(fields) > 2 and fields[0] != "-" else "unknown"
+    name = printable(fields[0][:100]) if len(fields) > 2 and fields[0] != "-" else UNKNOWN
+    return name, name

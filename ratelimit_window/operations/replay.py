@@ -12,7 +12,7 @@ import math
 import tempfile
 from array import array
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import IO, Any
 
@@ -22,7 +22,6 @@ from django.utils.translation import gettext
 
 from .. import clients, plan
 from ..core import ring
-from ..core.addresses import address_client, parse_address
 from ..core.decision import Decision
 from ..core.paths import PathPattern
 from ..core.rates import MAX_QUOTA, Rate, format_rates
@@ -64,66 +63,102 @@ class Trial:
         }
 
 
-class _Rings:
-    """Rings in plain memory. Those that no one has touched for a while are let go."""
+class _Rings(dict[str, bytearray]):
+    """One window's rings, by client. `age` lets go of those that have been idle for long."""
+
+    def __init__(self, window: Window) -> None:
+        self.window = window
+        self.peaks: dict[str, int] = {}
+        self._older: dict[str, bytearray] = {}
+        self._aged = 0
+
+    def __missing__(self, client: str) -> bytearray:
+        self[client] = buffer = self._older.pop(client, None) or bytearray(ring.SIZE)
+        return buffer
+
+    def age(self, now: int) -> None:
+        if now - self._aged > 2 * (self.window.period + self.window.ban):
+            self._older, self._aged = dict(self), now
+            self.clear()
+
+    def gauge(self, client: str, now: int, cost: int) -> None:
+        """For a window that refuses nothing: keep the highest count that the client reaches."""
+        used = ring.hit(self[client], 0, now, self.window, cost, False)[0]
+        if used > self.peaks.get(client, 0):
+            self.peaks[client] = used
+
+
+class _Counters(dict[Window, _Rings]):
+    """All the rings of a replay, in plain memory."""
 
     def __init__(self) -> None:
-        self._recent: dict[str, bytearray] = {}
-        self._older: dict[str, bytearray] = {}
-        self._turned = 0
-        self._longest = 0
+        self.gauges: dict[tuple[str, int], _Rings] = {}
+
+    def __missing__(self, window: Window) -> _Rings:
+        self[window] = rings = _Rings(window)
+        return rings
+
+    def gauge_for(self, name: str, period: int) -> _Rings:
+        if (name, period) not in self.gauges:
+            self.gauges[name, period] = self[Window(name, MAX_QUOTA, period)]
+        return self.gauges[name, period]
 
     def hit(self, charge: Charge, now: int, peek: bool) -> Verdict:
         window, client, cost = charge
-        key = window.prefix + client
-        buffer = self._recent.get(key)
-        if buffer is None:
-            buffer = self._older.pop(key, None) or bytearray(ring.SIZE)
-            self._longest = max(self._longest, window.period + window.ban)
-            if now - self._turned > 2 * self._longest:
-                self._older, self._recent, self._turned = self._recent, {}, now
-            self._recent[key] = buffer
-        return ring.hit(buffer, 0, now, window, cost, peek)
+        return ring.hit(self[window][client], 0, now, window, cost, peek)
 
-    def refund(self, charge: Charge, stamp: int) -> None:
-        window, client, cost = charge
-        key = window.prefix + client
-        ring.refund(self._recent.get(key) or self._older[key], 0, window.period, stamp, cost)
+    def in_order(self, events: Iterable[tuple[int, Hashable]]) -> Iterator[tuple[int, Any]]:
+        """From (second, thing) in any order to (millisecond, thing) by time."""
+        indexes: dict[Hashable, int] = {}
+        numbers = (second << 32 | indexes.setdefault(what, len(indexes)) for second, what in events)
+        with tempfile.TemporaryFile() as spill:
+            runs = []
+            while run := sorted(itertools.islice(numbers, _RUN)):
+                runs.append(_read_back(spill, spill.tell(), len(run)))
+                spill.write(array("Q", run))
+            things, next_second, now = list(indexes), 0, 0
+            for number in heapq.merge(*runs):
+                if number >= next_second:
+                    next_second, now = (number >> 32) + 1 << 32, (number >> 32) * 1000
+                    for rings in self.values():
+                        rings.age(now)
+                yield now, things[number & 0xFFFFFFFF]
 
 
 def try_rates(
     lines: Iterable[Line], candidates: Sequence[tuple[Rate, ...]], path: PathPattern | None
 ) -> list[Trial]:
     """Each candidate on its own, by address."""
-    trials = [Trial(None, format_rates(rates)) for rates in candidates]
-    windows = [
-        [Window(str(n), r.quota, r.seconds * 1000) for r in rs] for n, rs in enumerate(candidates)
-    ]
-    rings, peaks, seen = _Rings(), _Peaks(), Counter[str]()
-    periods = {window.period for each in windows for window in each}
-    gauges = [peaks.gauge("", period) for period in periods]
-    client_of = lru_cache(4096)(_client)
+    counters, seen = _Counters(), Counter[str]()
+    trials = {
+        Trial(None, format_rates(rates)): [
+            counters[Window("", r.quota, r.seconds * 1000)] for r in rates
+        ]
+        for rates in candidates
+    }
+    for trial, every in trials.items():
+        trial.seen = seen
+        periods = (rings.window.period for rings in every)
+        trial.peaks = {period: counters.gauge_for("", period).peaks for period in periods}
+    gauges, contenders = list(counters.gauges.values()), list(trials.items())
     wanted = (
-        (second, client_of(address))
-        for second, address, request_line, _ in lines
+        (second, client)
+        for second, (_, client), request_line, _ in lines
         if path is None or path.matches(split_request(request_line)[1])
     )
-    for now, client in _in_order(wanted):
+    for now, client in counters.in_order(wanted):
         seen[client] += 1
-        for gauge in gauges:
-            gauge(client, now, 1)
-        for trial, each in zip(trials, windows, strict=True):
-            if len(each) == 1:
-                refused = rings.hit((each[0], client, 1), now, False)[1]
+        for rings in gauges:
+            rings.gauge(client, now, 1)
+        for trial, every in contenders:
+            if len(every) == 1:
+                booked = ring.hit(every[0][client], 0, now, every[0].window, 1, False)[3]
             else:
-                charges = [(window, client, 1) for window in each]
-                refused = not all_at_once(rings.hit, charges, now, False)[0][3]
-            if refused:
+                charges = [(rings.window, client, 1) for rings in every]
+                booked = all_at_once(counters.hit, charges, now, False)[0][3]
+            if not booked:
                 trial.refused[client] += 1
-    for trial, each in zip(trials, windows, strict=True):
-        trial.seen = seen
-        trial.peaks = {window.period: peaks.found["", window.period] for window in each}
-    return trials
+    return list(trials)
 
 
 def skipped_rules(snapshot: Snapshot) -> list[str]:
@@ -153,7 +188,7 @@ def try_rules(lines: Iterable[Line], snapshot: Snapshot, path: PathPattern | Non
         if rule.action != "allow" and not _lacking(rule) and not rule.dormant()
     }
     usable = {rule for rule in snapshot.matcher.rules if not _lacking(rule)}
-    rings, peaks = _Rings(), _Peaks()
+    counters = _Counters()
 
     @lru_cache(4096)
     def planned(address: str, request_line: str) -> tuple[tuple[Charge, ...], tuple[Charge, ...]]:
@@ -168,45 +203,26 @@ def try_rules(lines: Iterable[Line], snapshot: Snapshot, path: PathPattern | Non
 
     wanted = (
         (second, (*found, status >= "400"))
-        for second, address, request_line, status in lines
+        for second, (address, _), request_line, status in lines
         if any(found := planned(address, request_line))
     )
-    for now, (blocks, charges, failed) in _in_order(wanted):
-        verdicts = all_at_once(rings.hit, charges, now, False)
+    for now, (blocks, charges, failed) in counters.in_order(wanted):
+        verdicts = all_at_once(counters.hit, charges, now, False) if charges else []
         outcomes: dict[tuple[str, str], bool] = {(w.name, who): True for w, who, _ in blocks}
         for charge, (_, wait, _, stamp) in zip(charges, verdicts, strict=True):
             window, client, cost = charge
             outcomes[window.name, client] = bool(wait) or outcomes.get((window.name, client), False)
             if failed or not window.counts:
-                peaks.gauge(window.name, window.period)(client, now, cost)
+                counters.gauge_for(window.name, window.period).gauge(client, now, cost)
             elif stamp:
-                rings.refund(charge, stamp)
+                ring.refund(counters[window][client], 0, window.period, stamp, cost)
         for (name, client), refused in outcomes.items():
             trials[name].seen[client] += 1
             if refused:
                 trials[name].refused[client] += 1
-    for (name, period), found_peaks in peaks.found.items():
-        trials[name].peaks[period] = found_peaks
+    for (name, period), rings in counters.gauges.items():
+        trials[name].peaks[period] = rings.peaks
     return list(trials.values())
-
-
-class _Peaks:
-    """The highest count that each client reaches in a ring that refuses nothing."""
-
-    def __init__(self) -> None:
-        self.found: dict[tuple[str, int], dict[str, int]] = {}
-        self.gauge = lru_cache(None)(self._gauge)
-
-    def _gauge(self, name: str, period: int) -> Callable[[str, int, int], None]:
-        rings, window = _Rings(), Window(name, MAX_QUOTA, period)
-        peaks = self.found[name, period] = {}
-
-        def gauge(client: str, now: int, cost: int) -> None:
-            used = rings.hit((window, client, cost), now, False)[0]
-            if used > peaks.get(client, 0):
-                peaks[client] = used
-
-        return gauge
 
 
 def _spread(period: int, peaks: dict[str, int]) -> dict[str, int]:
@@ -219,11 +235,6 @@ def _spread(period: int, peaks: dict[str, int]) -> dict[str, int]:
     return {"period": period // 1000, **at}
 
 
-def _client(address: str) -> str:
-    parsed = parse_address(address)
-    return address_client(parsed) if parsed else address
-
-
 def _request(address: str, request_line: str) -> HttpRequest:
     request: Any = HttpRequest()
     request.method, request.path, query = split_request(request_line)
@@ -232,20 +243,6 @@ def _request(address: str, request_line: str) -> HttpRequest:
         with contextlib.suppress(SuspiciousOperation):
             request.GET = QueryDict(query)
     return request  # type: ignore[no-any-return]
-
-
-def _in_order(events: Iterable[tuple[int, Hashable]]) -> Iterator[tuple[int, Any]]:
-    """From (second, thing) in any order to (millisecond, thing) by time."""
-    indexes: dict[Hashable, int] = {}
-    numbers = (second << 32 | indexes.setdefault(thing, len(indexes)) for second, thing in events)
-    with tempfile.TemporaryFile() as spill:
-        runs = []
-        while run := sorted(itertools.islice(numbers, _RUN)):
-            runs.append(_read_back(spill, spill.tell(), len(run)))
-            spill.write(array("Q", run))
-        things = list(indexes)
-        for number in heapq.merge(*runs):
-            yield (number >> 32) * 1000, things[number & 0xFFFFFFFF]
 
 
 def _read_back(spill: IO[bytes], start: int, count: int) -> Iterator[int]:

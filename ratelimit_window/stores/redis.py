@@ -25,7 +25,6 @@ _SCRIPT = (files(__package__) / "ring.lua").read_bytes()
 _SHA = sha1(_SCRIPT, usedforsecurity=False).hexdigest().encode()
 _TIME, _TERMS = Struct("<q?"), Struct("<5q")
 _VERDICT, _SLOT, _READING = Struct("<4q"), Struct("<2q"), Struct("<3q")
-_SCAN_BATCH = b"400"  # keeps Redis busy for a millisecond or two
 
 
 class RedisStore(Store):
@@ -33,6 +32,9 @@ class RedisStore(Store):
         super().__init__(options)
         cache = caches.create_connection(options.cache)
         self._prefix = str(cache.make_key(f"rlw{VERSION}{options.namespace}:"))
+        # Matches every line, so that a key that is not ours cannot shift the others' readings.
+        shape = rf"^(?:{re.escape(self._prefix)}([^{{\n]*):(\d+):{{(.*)}}|.*)$"
+        self._key_parts = re.compile(shape, re.MULTILINE)
         self._servers = Servers(cache, options.timeout)
 
     def hit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
@@ -79,12 +81,9 @@ class RedisStore(Store):
         for node in self._servers.nodes:
             cursor = None
             while cursor != b"0":
-                command = pack(b"SCAN", cursor or b"0", b"MATCH", pattern, b"COUNT", _SCAN_BATCH)
-                try:
-                    cursor, keys = node.call(command)
-                except ResponseError as error:
-                    raise StoreError(f"Redis at {node} refused SCAN: {error}") from error
-                yield [each for each in self._read(node, keys) if name in (None, each.name)]
+                page = cursor or b"0", pattern, b"%d" % len(self._prefix.encode())
+                cursor, keys, readings = self._run(node, b"scan", [], [], *page)
+                yield self._counters(keys.decode(errors="replace"), readings, name)
 
     def status(self) -> Status:
         problem = self.problem()
@@ -152,13 +151,13 @@ class RedisStore(Store):
         terms: list[bytes],
         *extra: bytes,
         probing: bool = False,
-    ) -> bytes:
+    ) -> Any:
         """One call of the script. It is repeated only when Redis says that it did not run."""
         script, asking = (b"EVALSHA", _SHA), b""
         for _ in range(4):
             command = asking + _command(script, operation, keys, terms, extra)
             try:
-                reply: bytes = node.call(command, 2 if asking else 1, probing)
+                reply = node.call(command, 2 if asking else 1, probing)
             except NoScriptError:
                 script = b"EVAL", _SCRIPT
             except AskError as error:  # MovedError is one too
@@ -188,17 +187,13 @@ class RedisStore(Store):
             raise node.fail(error) from error
         return reply  # type: ignore[no-any-return]
 
-    def _read(self, node: Node, keys: list[bytes]) -> Iterator[Counter]:
-        if not keys:
-            return
-        declared, undeclared = ([], keys) if self._servers.clustered else (keys, [])
-        reply = self._run(node, b"read", declared, [], *undeclared)
-        skip = len(self._prefix)
-        for key, (quota, used, wait) in zip(keys, _READING.iter_unpack(reply), strict=True):
-            head, _, client = key.decode(errors="replace")[skip:-1].rpartition(":{")
-            name, _, seconds = head.rpartition(":")
-            if (used or wait > 0) and seconds.isdecimal() and not client.startswith(INTERNAL):
-                yield Counter(name, int(seconds) * 1000, client, quota, used, wait)
+    def _counters(self, keys: str, readings: bytes, only: str | None) -> list[Counter]:
+        found = zip(self._key_parts.findall(keys), _READING.iter_unpack(readings), strict=False)
+        return [
+            Counter(name, int(seconds) * 1000, client, quota, used, wait)
+            for (name, seconds, client), (quota, used, wait) in found
+            if seconds and (used or wait > 0) and client[:1] != INTERNAL and only in (None, name)
+        ]
 
 
 def _command(

@@ -160,13 +160,14 @@ elseif operation == 'slots' then
   end
   answer[#answer + 1] = struct.pack('<i8i8', ring.stamp + period - now, ring.count)
 
-elseif operation == 'read' then
-  -- A cluster node takes keys of several slots only if they are not declared.
-  local keys = #KEYS > 0 and KEYS or {unpack(ARGV, 4)}
-  for i = 1, #keys do
-    local ring = load(keys[i], (tonumber(keys[i]:match(':(%d+):{[^{]*$')) or 1) * 1000)
+elseif operation == 'scan' then -- from the cursor in ARGV[4], for the pattern in ARGV[5]
+  -- ARGV[6] is where a key's prefix ends.
+  local page = redis.call('SCAN', ARGV[4], 'MATCH', ARGV[5], 'COUNT', 300) -- a millisecond or two
+  for i, key in ipairs(page[2]) do
+    local ring = load(key, (tonumber(key:match(':(%d+):{', ARGV[6])) or 1) * 1000)
     answer[i] = struct.pack('<i8i8i8', ring.quota, ring.total, wait_for(ring, ring.quota, 1))
   end
+  return {page[1], table.concat(page[2], '\n'), table.concat(answer)}
 end
 
 return table.concat(answer)

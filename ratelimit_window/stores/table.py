@@ -80,7 +80,7 @@ class Table:
         now = clock.now()
         if len(charges) == 1:
             return [self._hit(charges[0], now, peek)]
-        return all_at_once(self._hit, charges, now, peek)
+        return all_at_once(self._hit, charges, now, peek) if charges else []
 
     def refund(self, refunds: Sequence[Refund], _: None) -> None:
         for (window, client, cost), stamp in refunds:
@@ -145,14 +145,19 @@ class Table:
         way, fingerprint, at = self._places.get(key, _NOWHERE)
         if self._fingerprints[way] != fingerprint:
             way, fingerprint = self._find(window, client)
-            if way < 0 and not peek and 0 < cost <= window.quota:
-                way = self._insert(fingerprint, window, client, now)
-            if way < 0:
-                return ring.hit(bytearray(ring.EMPTY), 0, now, window, cost, peek)
-            if len(self._places) >= _MAX_PLACES:
-                self._places.clear()
             at = self._rings_at + way * _RECORD
-            self._places[key] = way, fingerprint, at
+            if way >= 0:
+                if len(self._places) >= _MAX_PLACES:
+                    self._places.clear()
+                self._places[key] = way, fingerprint, at
+            elif (
+                peek
+                or not 0 < cost <= window.quota
+                or (way := self._insert(fingerprint, window, client, now)) < 0
+            ):
+                return ring.hit(bytearray(ring.EMPTY), 0, now, window, cost, peek)
+            else:
+                at = self._rings_at + way * _RECORD
         try:
             verdict = ring.hit(self.memory, at, now, window, cost, peek)
         except StructError:  # numbers that no hit wrote: the record is corrupt
@@ -200,21 +205,21 @@ class Table:
         first, second = self._buckets_of(fingerprint)
         if self._worths[way := first + (fingerprint >> 59)] <= expired:  # a lucky first guess
             return way
-        worths: list[int] = self._worths[first : first + WAYS].tolist()
-        if (least := min(worths)) <= expired:
-            return first + worths.index(least)
         if not 0 <= now - self._crowded_at < _CROWDED_FOR:
-            if (way := self._expired_way(second, expired)) >= 0:
-                return way
+            for start in first, second:
+                if (way := self._expired_way(start, expired)) >= 0:
+                    return way
             for way in chain(range(first, first + WAYS), range(second, second + WAYS)):
                 if self._move_aside(way, expired):
                     return way
             self._crowded_at = now
 
+        worths = self._worths[first : first + WAYS].tolist()
         worths += self._worths[second : second + WAYS].tolist()
-        if (least := min(worths)) > expired:
+        ordered = sorted(worths)
+        if (least := ordered[0]) > expired:
             _DROPPED.pack_into(self.memory, HEADER.size, (self.dropped() + 1) % 2**64)
-            least = min(sorted(worths), key=_rank)  # of the least used, the first to expire
+            least = min(ordered, key=_rank)  # of the least used, the first to expire
             if _rank(least) >= _FULL:
                 return -1
         position: int = worths.index(least)
