@@ -53,6 +53,7 @@ def test_candidates_peaks_and_the_hardest_hit(log):
     assert thirty["peaks"] == [
         {"period": 60, "p50": 2, "p90": 2, "p99": 60, "p99.9": 60, "max": 60}
     ]
+    assert sixty["peaks"] == thirty["peaks"] == both["peaks"][:1]
     assert (sixty["refused"], both["refused"]) == (0, 200)
     assert "150 (47.2%)" in command("replay", log(LINES), "--rate", "30/m")
     assert used() == {}

@@ -129,36 +129,39 @@ def try_rates(
     lines: Iterable[Line], candidates: Sequence[tuple[Rate, ...]], path: PathPattern | None
 ) -> list[Trial]:
     """Each candidate on its own, by address."""
-    counters, seen = _Counters(), Counter[str]()
-    trials = {
-        Trial(None, format_rates(rates)): [
-            counters[Window("", r.quota, r.seconds * 1000)] for r in rates
-        ]
-        for rates in candidates
-    }
-    for trial, every in trials.items():
-        trial.seen = seen
-        periods = (rings.window.period for rings in every)
-        trial.peaks = {period: counters.gauge_for("", period).peaks for period in periods}
-    gauges, contenders = list(counters.gauges.values()), list(trials.items())
+    counters, contenders = _Counters(), []
+    seen: Counter[str] = Counter()
+    for rates in candidates:
+        trial = Trial(None, format_rates(rates))
+        every = [counters[Window("", rate.quota, rate.seconds * 1000)] for rate in rates]
+        gauges = [counters[Window("", MAX_QUOTA, rate.seconds * 1000)] for rate in rates]
+        trial.seen, trial.peaks = seen, {each.window.period: each.peaks for each in gauges}
+        contenders.append((trial, every, gauges))
     wanted = (
         (second, client)
         for second, (_, client), request_line, _ in lines
         if path is None or path.matches(split_request(request_line)[1])
     )
     for now, client in counters.in_order(wanted):
-        seen[client] += 1
-        for rings in gauges:
-            rings.gauge(client, now, 1)
-        for trial, every in contenders:
+        seen[client] = seen.get(client, 0) + 1
+        for trial, every, gauges in contenders:
             if len(every) == 1:
-                booked = ring.hit(every[0][client], 0, now, every[0].window, 1, False)[3]
+                used, _, _, booked = ring.hit(every[0][client], 0, now, every[0].window, 1, False)
+                # Until a client is first refused its gauge would be the same ring, so it has none.
+                if client not in trial.refused:
+                    if booked:
+                        if used > gauges[0].peaks.get(client, 0):
+                            gauges[0].peaks[client] = used
+                        continue
+                    gauges[0][client] = every[0][client].copy()
             else:
                 charges = [(rings.window, client, 1) for rings in every]
                 booked = all_at_once(counters.hit, charges, now, False)[0][3]
             if not booked:
                 trial.refused[client] += 1
-    return list(trials)
+            for rings in gauges:
+                rings.gauge(client, now, 1)
+    return [trial for trial, _, _ in contenders]
 
 
 def skipped_rules(snapshot: Snapshot) -> list[str]:
