@@ -1,7 +1,7 @@
 """System checks: what would otherwise go wrong on a request."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from django.core import checks
 from django.core.checks import CheckMessage, Error
 from django.core.checks import Warning as Caution
 from django.core.exceptions import ImproperlyConfigured
+from django.db import DatabaseError
 from django.utils.module_loading import import_string
 
 from . import conf, routes
@@ -57,6 +58,26 @@ def check_proxies(**kwargs: Any) -> list[CheckMessage]:
             "the site, to a list of their networks, or to 0 if there are none.",
             id="ratelimit_window.W001",
         )
+    ]
+
+
+@checks.register(checks.Tags.database)
+def check_groups(databases: Sequence[str] | None = None, **kwargs: Any) -> list[CheckMessage]:
+    """Runs with `migrate` and `check --database`."""
+    from .models import group_names
+
+    try:
+        rules = [rule for rule in settings_rules() if rule.group and databases]
+        known = group_names() if rules else []
+    except (ImproperlyConfigured, DatabaseError):  # reported already, or not migrated yet
+        return []
+    return [
+        Caution(
+            f"LIMITS[{rule.name!r}] matches no one: there is no group called {rule.group!r}.",
+            id="ratelimit_window.W008",
+        )
+        for rule in rules
+        if rule.group not in known
     ]
 
 

@@ -16,6 +16,7 @@ from hashlib import blake2b
 from urllib.parse import quote, unquote
 
 from . import conf
+from .core.addresses import UNKNOWN, address_client, parse_address
 
 GLOBAL = "global"
 USER = "user:"
@@ -24,10 +25,17 @@ REVEALED = "="
 SEPARATOR = ","
 
 MAX_BYTES = 64
+DIGEST = re.compile(r"#[0-9a-f]{20}")
 
 _CUT = "~"
 _MAX_NORMALISED = 1000  # Unicode normalisation is quadratic at worst
 _UNSAFE = re.compile(r"[^\w!$&'()+./:;<=>@^`|\"-]")
+
+
+def of_address(text: str) -> str:
+    """Empty if the text is no address."""
+    address = parse_address(text.removesuffix("/64"))
+    return address_client(address) if address or text == UNKNOWN else ""
 
 
 def of_user(pk: object) -> str:
@@ -58,9 +66,17 @@ def display(client: str) -> str:
     return printable(" + ".join(parts))
 
 
-def is_encoded(part: str) -> bool:
-    """Could `of_user` or `of_value` have made this?"""
-    return not _UNSAFE.search(part.replace("%", "").replace(_CUT, ""))
+def is_client(text: str) -> bool:
+    """Is this a client as it is stored, rather than a value that stands for one?"""
+    return len(text.encode(errors="replace")) <= MAX_BYTES and all(
+        part == GLOBAL
+        or (part and part == of_address(part))
+        or DIGEST.fullmatch(part)
+        or (part.startswith((USER, REVEALED)) and not _UNSAFE.search(re.sub("[%~]", "", part)))
+        # What is left of a combination that was too long: its last part may be cut anywhere.
+        or re.fullmatch(r"#?[0-9a-z.:/]*~[0-9a-f]{20}", part)
+        for part in text.split(SEPARATOR)
+    )
 
 
 def printable(text: str) -> str:

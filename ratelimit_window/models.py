@@ -12,10 +12,11 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from . import clients, limits, runtime
+from .core import clock
 from .core.errors import Invalid, blame, gettext_noop
 from .core.rates import format_duration, format_rates
 from .naming import limits_in_code
-from .rules import FIELDS, CompiledRule
+from .rules import FIELDS, CompiledRule, moment
 from .snapshot import OVERRIDE_FIELDS, CompiledOverride, compile_stored, settings_rules
 
 M = TypeVar("M", bound=models.Model)
@@ -127,6 +128,8 @@ class Rule(models.Model):
 
 
 class Override(models.Model):
+    """A client may have two for a limit: a lasting one, and a temporary one that lies over it."""
+
     limit = models.CharField(_("limit"), max_length=limits.MAX_NAME)
     # In the form of clients.py, so a secret value is only ever a digest. Empty for everyone.
     client = models.CharField(_("client"), max_length=clients.MAX_BYTES, blank=True)
@@ -141,9 +144,7 @@ class Override(models.Model):
         verbose_name = _("override")
         verbose_name_plural = _("overrides")
         ordering = ("limit", "client")
-        constraints = (
-            models.UniqueConstraint(fields=["limit", "client"], name="ratelimit_one_override"),
-        )
+        indexes = (models.Index(fields=["limit", "client"], name="ratelimit_override_client"),)
 
     def __str__(self) -> str:
         return f"{self.limit} ({clients.display(self.client) or gettext('everyone')})"
@@ -155,6 +156,19 @@ class Override(models.Model):
     def clean(self) -> None:
         with as_validation_error():
             self.rate = format_rates(self.compile().rates)
+            with blame("client"):
+                if self.client and not clients.is_client(self.client):
+                    message = gettext_noop("%(value)s is neither an address nor user:PRIMARY_KEY.")
+                    raise Invalid(message, self.client)
+
+    def rivals(self) -> "models.QuerySet[Override]":
+        """The others for this limit and client that are as lasting, or as temporary."""
+        same = {"limit": self.limit, "client": self.client, "expires__isnull": not self.expires}
+        return Override.objects.filter(**same).exclude(pk=self.pk)
+
+    @property
+    def expired(self) -> bool:
+        return 0 < moment(self.expires) <= clock.now()
 
 
 def taken_names() -> set[str]:

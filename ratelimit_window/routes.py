@@ -22,11 +22,11 @@ def resolver_of(request: HttpRequest) -> URLResolver:
     return get_resolver(getattr(request, "urlconf", None))
 
 
-def resolve(request: HttpRequest) -> ResolverMatch | None:
+def resolve(request: HttpRequest, append_slash: bool = False) -> ResolverMatch | None:
     """None for a 404."""
     if request.resolver_match or not hasattr(settings, "ROOT_URLCONF"):
         return request.resolver_match
-    path = request.path_info
+    path = request.path_info + "/" if append_slash else request.path_info
     look_up = _resolve if len(path) <= _MAX_REMEMBERED else _resolve.__wrapped__
     return look_up(resolver_of(request), path, get_language())
 

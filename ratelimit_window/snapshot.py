@@ -60,15 +60,16 @@ class Snapshot:
             else:
                 self.rules[rule.name] = rule
 
-        # By limit, then by client.
-        self.overrides: dict[str, dict[str, CompiledOverride]] = {}
+        # By limit, then by client; a temporary one before a lasting one.
+        self.overrides: dict[str, dict[str, list[CompiledOverride]]] = {}
         for row in overrides:
             try:
                 override = CompiledOverride.parse(row)
             except Invalid as error:
                 self.problems.append(f"An override of {row['limit']!r} is skipped: {error}")
             else:
-                self.overrides.setdefault(row["limit"], {})[row["client"]] = override
+                layers = self.overrides.setdefault(row["limit"], {}).setdefault(row["client"], [])
+                layers.insert(0 if override.expires else len(layers), override)
 
         self.matcher = Matcher(
             rule
@@ -82,9 +83,13 @@ class Snapshot:
         keys = [EVERYONE, client] if client else [EVERYONE]
         if clients.SEPARATOR in client:  # an override for one part covers its combinations
             keys[1:1] = client.split(clients.SEPARATOR)
-        return [
-            override for key in keys if (override := by_client.get(key)) and override.in_force()
-        ]
+        found = []
+        for key in keys:
+            for override in by_client.get(key, ()):
+                if override.in_force():
+                    found.append(override)
+                    break
+        return found
 
     def terms(self, limit: Definition, client: str) -> tuple[tuple[Rate, ...], str]:
         """The overriding rates, empty if there are none, and the mode in force."""

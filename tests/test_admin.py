@@ -9,6 +9,7 @@ from django.test import Client
 
 from ratelimit_window import ratelimit
 from ratelimit_window.models import Override, Rule
+from ratelimit_window.operations.steering import after
 from tests.support.calls import ok, statuses, used
 
 pytestmark = pytest.mark.django_db
@@ -149,6 +150,17 @@ def test_an_override_of_a_secret_value(admin_client, blocked):
     assert admin_client.get(f"{APP}override/?q=s3cret").context["cl"].result_count == 1
 
 
+def test_an_expired_override_makes_way_and_a_new_one_must_not_have_expired(admin_client, blocked):
+    Override.objects.create(limit="a", rate="9/m", expires=after(-60))
+    typed = {"limit": "a", "rate": "5/m", "expires_1": "12:00"}
+    assert (
+        "has passed"
+        in admin_client.post(f"{APP}override/add/", typed | {"expires_0": "2001-01-01"}).text
+    )
+    admin_client.post(f"{APP}override/add/", typed | {"expires_0": "2099-01-01"})
+    assert Override.objects.get().rate == "5/m"
+
+
 def test_the_limits_and_explain_pages(admin_client, blocked):
     Override.objects.create(limit="k", rate="2/h")
     assert "<strong>2/h</strong> code says 1/m" in admin_client.get(f"{APP}limits/").text
@@ -200,7 +212,7 @@ def test_blocking_for_a_while(ratelimits, admin_client, blocked):
 
 
 def test_a_block_neither_shuts_out_the_operator_nor_replaces_an_override(admin_client, blocked):
-    Override.objects.create(limit="a", client="127.0.0.1", rate="99/m")
+    Override.objects.create(limit="a", client="127.0.0.1", rate="99/m", expires=after(60))
     said = admin_client.post(
         f"{APP}live/block/", COUNTER | {"client": "127.0.0.1"}, follow=True
     ).text

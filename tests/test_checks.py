@@ -72,6 +72,12 @@ def test_limits_in_code(configure, serve):
     assert sorted(problems()) == ["E004", "W005"]
 
 
+def test_a_group_that_does_not_exist(db, configure):
+    configure(LIMITS=[{"name": "a", "rate": "1/m", "group": "Free"}])
+    [found] = checks.run_checks(tags=["database"], databases=["default"])
+    assert "no group called 'Free'" in found.msg
+
+
 def test_deploying_asks_about_proxies(configure):
     assert list(problems(deploy=True)) == ["W001"]
     configure(TRUSTED_PROXIES=0)

@@ -122,6 +122,14 @@ def test_a_fourth_bad_token(serve, rule):
     assert statuses("/a/", 4, HTTP_TOKEN="wrong") == [401, 401, 401, 429]
 
 
+def test_a_redirect_for_a_missing_slash_is_not_charged_as_anonymous(settings, serve):
+    settings.MIDDLEWARE = ["django.middleware.common.CommonMiddleware", *settings.MIDDLEWARE]
+    serve(a=api(RuleThrottle))
+    Rule.objects.create(name="r", rate="9/m", key="user")
+    assert statuses("/a", 2, HTTP_TOKEN="pro", follow=True) == [200, 200]
+    assert used() == {("r", "user:2"): 2}
+
+
 def test_allow_and_block_by_group(serve, client):
     serve(a=api(Throttle("1/m"), RuleThrottle))
     Rule.objects.create(name="address", rate="1/m")

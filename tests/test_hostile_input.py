@@ -18,7 +18,7 @@ from ratelimit_window.core.addresses import address_client, parse_address, parse
 from ratelimit_window.core.errors import Invalid
 from ratelimit_window.core.paths import PathPattern
 from ratelimit_window.core.rates import format_rates, parse_rates
-from ratelimit_window.operations import logs, lookup, transfer
+from ratelimit_window.operations import logs, transfer
 from ratelimit_window.rules import FIELDS
 from tests.support.calls import ok
 
@@ -52,7 +52,7 @@ def test_rates(text):
 @fuzz
 @given(ADDRESSES)
 def test_addresses_and_networks(text):
-    assert lookup.is_client(address_client(parse_address(text)))
+    assert clients.is_client(address_client(parse_address(text)))
     with contextlib.suppress(Invalid):
         parse_networks(text)
 
@@ -89,7 +89,7 @@ def test_path_patterns(pattern, path):
 def test_two_values_never_share_a_client(one, other, reveal):
     first, second = (clients.of_value(value, reveal) for value in (one, other))
     assert (first == second) == (one == other)
-    assert lookup.is_client(first)
+    assert clients.is_client(first)
     assert clients.display(first).isprintable()
 
 

@@ -225,14 +225,17 @@ class TestStoredRules:
             "1m",
         )
 
-    def test_names_and_overrides_are_unique(self):
+    def test_names_are_unique(self):
         limit = Limit("1/m", name="taken")
         with pytest.raises(ValidationError, match="override it"):
             Rule(name=limit.name, rate="1/m").full_clean()
-        for make in lambda: Rule(name="a").save(), lambda: Override(limit="a", mode="off").save():
-            make()
-            with pytest.raises(IntegrityError), transaction.atomic():
-                make()
+        Rule.objects.create(name="a")
+        with pytest.raises(IntegrityError), transaction.atomic():
+            Rule.objects.create(name="a")
+
+    def test_an_overrides_client_must_be_in_its_stored_form(self):
+        with pytest.raises(ValidationError, match="neither an address nor user:"):
+            Override(limit="a", client="ann", rate="5/d").full_clean()
 
     def test_a_rule_follows_its_renamed_group(self):
         group = Group.objects.create(name="pro")
@@ -281,3 +284,16 @@ class TestOverrides:
         assert statuses("/a/", 2) == [200, 429]
         command("set", "a", "--rate", "3/m")
         assert statuses("/a/", 3) == [200, 200, 429]
+
+    def test_a_temporary_one_leaves_a_lasting_one_beneath_it(self, ratelimits):
+        sms = Limit("9/d", name="sms")
+        command("set", "sms", "--rate", "50/d")
+        command("set", "sms", "--rate", "400/d", "--for", "1h")
+        assert "replaces: 400/d until" in command("set", "sms", "--rate", "500/d", "--for", "1h")
+        assert sms.peek().quota == 500
+        ratelimits.advance("1h")
+        assert sms.peek().quota == 50
+        command("set", "sms", "--rate", "1/d", "--for", "1h")
+        assert "applies again: 50/d" in command("unset", "sms")
+        command("unset", "sms")
+        assert (sms.peek().quota, Override.objects.count()) == (9, 0)

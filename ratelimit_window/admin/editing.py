@@ -30,7 +30,7 @@ class _Editor(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def get_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         form: Any = super().get_form(request, *args, **kwargs)  # a new class each time
-        form.request = request
+        form.request, form.site_name = request, self.admin_site.name
         return form
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
@@ -161,6 +161,10 @@ class OverrideAdmin(_Editor):
         (_("Instead"), {"fields": ("rate", "mode")}),
         (_("Why, and for how long"), {"fields": ("reason", "expires")}),
     )
+
+    def save_model(self, request: HttpRequest, obj: Override, form: Any, change: bool) -> None:
+        obj.rivals().delete()  # the form has made sure that they have expired
+        super().save_model(request, obj, form, change)
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
         found, duplicates = super().get_search_results(request, queryset, search_term)

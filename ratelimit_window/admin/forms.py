@@ -6,21 +6,24 @@ from typing import Any
 
 from django import forms
 from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from .. import clients
 from ..core.errors import Invalid
 from ..limits import METHODS
 from ..models import Rule, as_validation_error, group_names
 from ..operations import sentences, steering
 from ..operations.catalog import Catalog
-from ..operations.lookup import is_client
 
 
 class ConfirmingForm(forms.ModelForm):  # type: ignore[type-arg]
     """Not valid while it is being previewed, or has risks that no one has confirmed."""
 
     request: HttpRequest
+    site_name: str
     risks: list[str] = []
 
     def find_risks(self) -> list[str]:
@@ -121,6 +124,7 @@ class OverrideForm(ConfirmingForm):
         help_texts = {
             "rate": _("Empty keeps the limit's own. Counts are kept where the period is the same."),
             "mode": _("Empty keeps the limit's own."),
+            "expires": _("Until then it lies over any lasting override for the same client."),
         }
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -143,7 +147,9 @@ class OverrideForm(ConfirmingForm):
         if self.errors or (data["limit"], data["client"]) == self._stored:
             return data
         # A client that the live page passed on is in its stored form already.
-        if not (data["client"] == self.request.GET.get("client") and is_client(data["client"])):
+        if not (
+            data["client"] == self.request.GET.get("client") and clients.is_client(data["client"])
+        ):
             with as_validation_error():
                 data["client"] = steering.target(self._catalog, data["limit"], data["client"])
         return data
@@ -156,6 +162,17 @@ class OverrideForm(ConfirmingForm):
             steering.check_fits(self._catalog, self.instance)
         except Invalid as error:
             self.add_error(error.field, error.translated(gettext))
+        if "expires" in self.changed_data and self.instance.expired:
+            self.add_error("expires", gettext("This time has passed."))
+        for rival in self.instance.rivals():
+            if not rival.expired:
+                page = reverse(
+                    "admin:ratelimit_window_override_change",
+                    args=[rival.pk],
+                    current_app=self.site_name,
+                )
+                said = gettext("Such an override already exists."), page, gettext("Edit that one.")
+                self.add_error(None, format_html('{} <a href="{}">{}</a>', *said))
 
     def find_risks(self) -> list[str]:
         override = self.instance.compile()

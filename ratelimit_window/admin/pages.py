@@ -6,6 +6,7 @@ from django.apps.registry import Apps
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
 from django.db import models
+from django.db.models import F
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
@@ -74,7 +75,10 @@ class LimitsPage(Page):
         catalog = Catalog()
         catalog.look_around()
         rules = dict(Rule.objects.values_list("name", "pk"))
-        overrides = dict(Override.objects.filter(client=EVERYONE).values_list("limit", "pk"))
+        for_everyone = Override.objects.filter(client=EVERYONE).order_by(
+            F("expires").asc(nulls_first=True)
+        )
+        overrides = {each.limit: each.pk for each in for_everyone if not each.expired}
         return {
             "rows": [
                 (

@@ -21,8 +21,11 @@ def defer(request: Any, rules: Sequence[CompiledRule]) -> Sequence[CompiledRule]
     if not throttled or not (later := [rule for rule in rules if rule.needs_user]):
         return rules
     match = routes.resolve(request)
-    if not match or not any(test(match.func, request.method) for test in throttled):
+    target = match or routes.resolve(request, append_slash=True)
+    if not target or not any(test(target.func, request.method) for test in throttled):
         return rules
+    if not match:  # APPEND_SLASH will send it back, and its user is charged when it returns
+        return [rule for rule in rules if rule not in later]
     if any(rule.action == "allow" for rule in later):  # it may lift all the others
         later = list(rules)
     request._ratelimit_deferred = later

@@ -13,11 +13,13 @@ from rich.text import Text
 
 from ..clients import printable
 from ..core.rates import Rate, format_wait
+from ..models import Override
 from ..operations.activity import Activity
-from ..operations.catalog import Entry
+from ..operations.catalog import Entry, when
 from ..operations.counters import Top, Usage
 from ..operations.explain import Explanation
 from ..operations.transfer import Change
+from ..rules import moment
 from ..stores.base import Status
 
 _BAR = 12
@@ -103,7 +105,7 @@ def limits(entries: list[Entry]) -> RenderableType:
         said = "; ".join(filter(None, notes))
         if entry.problem:
             return line(gettext("skipped: %s") % entry.problem, "red")
-        return f"{entry.rate or entry.action} {said}".strip()
+        return (entry.rate or entry.action) + (f" ({said})" if said else "")
 
     headings = [
         gettext("Limit"),
@@ -113,6 +115,15 @@ def limits(entries: list[Entry]) -> RenderableType:
         gettext("Defined by"),
     ]
     return table(headings, ([e.name, rate(e), e.mode, e.key, e.source] for e in entries))
+
+
+def terms(override: Override) -> str:
+    said = ", ".join(filter(None, (override.rate, override.mode)))
+    return (
+        f"{said} {gettext('until %s') % when(moment(override.expires))}"
+        if override.expires
+        else said
+    )
 
 
 def explanation(found: Explanation) -> RenderableType:

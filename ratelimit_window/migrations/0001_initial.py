@@ -111,10 +111,8 @@ class Migration(migrations.Migration):
                 "verbose_name": "override",
                 "verbose_name_plural": "overrides",
                 "ordering": ("limit", "client"),
-                "constraints": [
-                    models.UniqueConstraint(
-                        fields=("limit", "client"), name="ratelimit_one_override"
-                    )
+                "indexes": [
+                    models.Index(fields=["limit", "client"], name="ratelimit_override_client")
                 ],
             },
         ),

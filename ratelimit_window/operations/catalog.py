@@ -88,7 +88,10 @@ class Catalog:
     def lowest_quota(self, name: str) -> int:
         """No client of the limit has less."""
         limit, overrides = self.limits.get(name), self.snapshot.overrides.get(name, {})
-        rates = [limit.rates if limit else (), *(each.rates for each in overrides.values())]
+        rates = [
+            limit.rates if limit else (),
+            *(each.rates for layers in overrides.values() for each in layers),
+        ]
         return min((rate.quota for each in rates for rate in each), default=MAX_QUOTA)
 
     def entries(self) -> list[Entry]:
@@ -115,7 +118,9 @@ class Catalog:
             rate=format_rates(rates) if rates and action == "limit" else defined,
             mode="off" if rule and rule.dormant() else mode,
             remark="; ".join(filter(None, remarks)),
-            client_overrides=sum(each.in_force() for who, each in by_client.items() if who),
+            client_overrides=sum(
+                any(each.in_force() for each in layers) for who, layers in by_client.items() if who
+            ),
         )
 
     def _overridden(self, limit: Definition, defined: str) -> str:

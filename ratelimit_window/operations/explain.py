@@ -143,12 +143,18 @@ def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
 
 def _applied(limit: Definition, rule: CompiledRule | None, decision: Decision) -> list[Finding]:
     counts = not rule or rule.action == "limit"
+    why = _because(rule)
+    if limit.key.kinds & {"post", "header", "cookie"}:
+        unseen = gettext(
+            "Its key (%s) is not part of this request; `show` or a search finds a value's count."
+        )
+        why = f"{why} {unseen % limit.key}"
     return [
         Finding(
             limit.name,
             limit.source,
             applies=True,
-            why=_because(rule),
+            why=why,
             mode="watch" if window.group else "enforce",
             rate=str(Rate(window.quota, window.period // 1000)) if counts else "",
             client=clients.display(client),

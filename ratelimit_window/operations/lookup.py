@@ -1,7 +1,6 @@
 """From what an operator types to the clients that counters and overrides are kept under."""
 
 import contextlib
-import re
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,11 +10,9 @@ from django.core.exceptions import ValidationError
 from django.db import Error as DatabaseError
 
 from .. import clients
-from ..core.addresses import UNKNOWN, address_client, parse_address
 from ..core.errors import Invalid, gettext_noop
 from ..keys import SUBMITTED, Key
 
-_DIGEST = re.compile(r"#[0-9a-f]{20}")
 _JOINER = " + "  # as clients.display shows a key of several parts
 
 
@@ -50,16 +47,6 @@ def client_for(key: Key, text: str) -> str:
     return text and _one(key.kinds, text, key.reveal)
 
 
-def is_client(text: str) -> bool:
-    """Is this a client as it is stored, rather than a value that stands for one?"""
-    return len(text.encode(errors="replace")) <= clients.MAX_BYTES and all(
-        part in (clients.GLOBAL, UNKNOWN, _address(part))
-        or _DIGEST.fullmatch(part)
-        or (part.startswith((clients.USER, clients.REVEALED)) and clients.is_encoded(part))
-        for part in text.split(clients.SEPARATOR)
-    )
-
-
 def find_user(name: str) -> Any:
     """By username, in any letter case if that leaves one. None if there is no such user."""
     users = _users(name, "exact") or _users(name, "iexact")
@@ -88,9 +75,9 @@ def _one(kinds: frozenset[str], text: str, reveal: bool) -> str:
     values = kinds - {"ip", "user", "global"}
     if text.startswith(clients.USER) and kinds & {"user", "callable"}:
         return text if usernames([text]) else _user(text.removeprefix(clients.USER))
-    if _DIGEST.fullmatch(text) and values:
+    if clients.DIGEST.fullmatch(text) and values:
         return text
-    if (address := _address(text)) and kinds - {"callable", "global"}:
+    if (address := clients.of_address(text)) and kinds - {"callable", "global"}:
         return address
     if "user" in kinds and (not values or find_user(text)):
         return _user(text)
@@ -111,20 +98,15 @@ def _user(name: str) -> str:
 def _meanings(text: str) -> set[str]:
     spellings = text, clients.normalise(text)
     found = {clients.of_value(value, reveal) for value in spellings for reveal in (True, False)}
-    if is_client(text):
+    if clients.is_client(text):
         found.add(text)
-    if address := _address(text):
+    if address := clients.of_address(text):
         found.add(address)
     if user := find_user(text.removeprefix(clients.USER)):
         found.add(clients.of_user(user.pk))
     else:
         found.add(clients.of_user(text))
     return found
-
-
-def _address(text: str) -> str:
-    address = parse_address(text.removesuffix("/64"))
-    return address_client(address) if address else UNKNOWN if text == UNKNOWN else ""
 
 
 def _users(name: str, lookup: str) -> list[Any]:

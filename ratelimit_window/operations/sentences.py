@@ -25,7 +25,7 @@ def sentence(rule: CompiledRule) -> str:
     elif rule.action == "block":
         text = gettext("Refuse %(requests)s with a 403.") % parts
     else:
-        parts["rates"] = _and([_rate(rate) for rate in limit.rates])
+        parts["rates"] = _and([_rate(rate) for rate in limit.rates]) or limit.rate
         parts["key"] = _and([_key(part) for part in limit.key.parts])
         text = gettext("Limit %(requests)s to %(rates)s %(key)s.") % parts
     more = _counting(limit) if rule.action == "limit" else []

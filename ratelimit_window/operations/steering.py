@@ -1,8 +1,10 @@
 """Changing a limit while the site runs."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from django.conf import settings
+from django.db import router, transaction
 from django.utils import timezone
 from django.utils.text import slugify
 
@@ -47,27 +49,46 @@ def set_override(
     mode: str = "",
     expires: datetime | None = None,
     reason: str = "",
-) -> Override:
-    """Replaces the limit's earlier override for this client. Raises Invalid or ValidationError."""
-    identity = {"limit": name, "client": target(catalog, name, client)}
-    override = Override.objects.filter(**identity).first() or Override(**identity)
+) -> tuple[Override, list[Override]]:
+    """Gives the override and those that it replaced. Raises Invalid or ValidationError.
+
+    A temporary one leaves a lasting one in place, to apply again when it expires.
+    """
+    override = Override(limit=name, client=target(catalog, name, client), expires=expires)
     with blame("mode"):
-        override.mode = mode and choose(mode, MODES)
-    override.rate, override.expires, override.reason = rate, expires, reason
+        override.rate, override.mode, override.reason = rate, mode and choose(mode, MODES), reason
     check_fits(catalog, override)
     override.full_clean()
-    override.save()
-    return override
+    earlier = (
+        override.rivals()
+        if expires
+        else Override.objects.filter(limit=name, client=override.client)
+    )
+    return override, replace(earlier, override)
 
 
-def unset_override(catalog: Catalog, name: str, client: str = "") -> None:
+def replace(earlier: Iterable[Override], override: Override) -> list[Override]:
+    """Save the override in place of the earlier ones. Gives those that had not expired."""
+    earlier = list(earlier)
+    with transaction.atomic(router.db_for_write(Override)):
+        Override.objects.filter(pk__in=[each.pk for each in earlier]).delete()
+        override.save()
+    return [each for each in earlier if not each.expired]
+
+
+def unset_override(catalog: Catalog, name: str, client: str = "") -> list[Override]:
+    """Remove the override in force. Gives the lasting one that was beneath it, if any."""
     # An override may outlive its limit, so try the client as it is stored first.
     overrides = Override.objects.filter(limit=name)
     found = overrides.filter(client=client) or overrides.filter(
         client=target(catalog, name, client)
     )
-    if not found.delete()[0]:
+    if not found:
         raise Invalid(gettext_noop("%(value)s has no such override."), name)
+    covered = any(each.expires and not each.expired for each in found)
+    beneath = [each for each in found if covered and not each.expires]
+    found.exclude(pk__in=[each.pk for each in beneath]).delete()
+    return beneath
 
 
 def block_address(network: str, seconds: int, reason: str) -> Rule:
@@ -86,16 +107,13 @@ def block_address(network: str, seconds: int, reason: str) -> Rule:
 
 def block_client(limit: str, client_id: str, seconds: int, reason: str) -> Override:
     """From one limit, by an override."""
-    identity = {"limit": limit, "client": client_id}
-    override = Override.objects.filter(**identity).first() or Override(**identity)
-    if override.pk and override.rate != "0/s" and override.compile().in_force():
-        raise Invalid(
-            gettext_noop(
-                "This client has an override, which a block would replace. Edit it instead."
-            )
-        )
-    override.rate, override.mode, override.expires = "0/s", "enforce", after(seconds)
-    override.reason = reason
+    override = Override(limit=limit, client=client_id, rate="0/s", mode="enforce", reason=reason)
+    override.expires = after(seconds)
     override.full_clean()
-    override.save()
+    if any(each.rate != override.rate and not each.expired for each in override.rivals()):
+        message = gettext_noop(
+            "A block would replace this client's temporary override. Edit it instead."
+        )
+        raise Invalid(message)
+    replace(override.rivals(), override)
     return override

@@ -18,7 +18,7 @@ from ..rules import FIELDS, NO_NETWORK, moment
 from ..snapshot import OVERRIDE_FIELDS
 from . import steering
 from .catalog import Catalog
-from .lookup import find_user, is_client, usernames
+from .lookup import find_user, usernames
 
 VERSION = 1
 MAX_BYTES = 10_000_000
@@ -57,7 +57,7 @@ def export() -> tuple[str, list[str]]:
     rules = [values(rule) for rule in Rule.objects.all()]
     # Sorted here, because databases differ in how they order text.
     rules.sort(key=lambda entry: entry["name"])
-    entries.sort(key=lambda entry: (entry["limit"], entry.get("client", "")))
+    entries.sort(key=lambda entry: (entry["limit"], entry.get("client", ""), "expires" in entry))
     document = {"version": VERSION, "rules": rules, "overrides": entries}
     return json.dumps(document, indent=2) + "\n", notes
 
@@ -139,7 +139,7 @@ def _rows(model: Any, entries: list[Any], tidy: Any) -> dict[tuple[str, ...], An
                 raise ValidationError(gettext("It must be an object."))
             with as_validation_error():
                 row = model(**{name: _value(model, name, value) for name, value in entry.items()})
-                row.clean_fields()
+                row.clean_fields(exclude=["client"])  # which may be a long secret still
                 tidy(row)
             if rows.setdefault(_identity(row), row) is not row:
                 raise ValidationError(gettext("It is in the file twice."))
@@ -177,6 +177,8 @@ def _value(model: Any, name: str, value: Any) -> Any:
             return steering.to_datetime(moment(str(value)))
         if isinstance(value, list | dict | float) or (isinstance(value, bool) and name != "reveal"):
             raise Invalid(gettext_noop("%(value)s is the wrong kind of value."), value)
+        if isinstance(value, int) and isinstance(column, models.CharField | models.TextField):
+            value = str(value)
         if isinstance(value, str):
             if "\0" in value or value != value.encode(errors="replace").decode():
                 raise Invalid(
@@ -187,8 +189,6 @@ def _value(model: Any, name: str, value: Any) -> Any:
 
 
 def _tidy_override(override: Override, catalog: Catalog) -> None:
-    override.clean()
-    steering.check_fits(catalog, override)
     parts = override.client.split(clients.SEPARATOR)
     for position, part in enumerate(parts):
         if part.startswith(clients.USER):
@@ -198,9 +198,11 @@ def _tidy_override(override: Override, catalog: Catalog) -> None:
                     raise Invalid(gettext_noop("There is no user called %(value)s."), name)
             parts[position] = clients.of_user(user.pk)
     client = clients.SEPARATOR.join(parts)
-    if client and not is_client(client):  # typed by hand: a secret must become its digest
+    if client and not clients.is_client(client):  # typed by hand: a secret must become its digest
         client = steering.target(catalog, override.limit, client)
     override.client = client
+    override.clean()
+    steering.check_fits(catalog, override)
 
 
 def _apply(model: Any, rows: dict[tuple[str, ...], Any], prune: bool) -> list[Change]:
@@ -223,7 +225,11 @@ def _apply(model: Any, rows: dict[tuple[str, ...], Any], prune: bool) -> list[Ch
 
 
 def _identity(row: Rule | Override) -> tuple[str, ...]:
-    return (row.name,) if isinstance(row, Rule) else (row.limit, row.client)
+    return (
+        (row.name,)
+        if isinstance(row, Rule)
+        else (row.limit, row.client, "temporary" if row.expires else "")
+    )
 
 
 def _field(model: Any, name: str) -> Any:

@@ -14,7 +14,7 @@ from django.core.exceptions import ImproperlyConfigured, ValidationError
 from django.core.management import BaseCommand, CommandError
 from django.db import Error as DatabaseError
 from django.utils.translation import gettext, ngettext
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress import Progress
 
@@ -26,7 +26,7 @@ from ...core.errors import Invalid, blame
 from ...core.paths import PathPattern
 from ...core.rates import parse_duration, parse_rates
 from ...operations import activity, counters, explain, logs, replay, steering, transfer
-from ...operations.catalog import Catalog, when
+from ...operations.catalog import Catalog
 from ...rules import moment
 from ...stores.base import StoreError
 from .. import arguments, terminal
@@ -128,14 +128,22 @@ class Command(BaseCommand):
             raise CommandError(gettext("--until must be in the future."))
         expires = steering.to_datetime(end) if end else None
         terms = {each: options[each] for each in ("rate", "mode", "reason")}
-        override = steering.set_override(Catalog(), name, _given(client), expires=expires, **terms)
-        said = f"{override}: {', '.join(filter(None, (override.rate, override.mode)))}"
-        said += f" {gettext('until %s') % when(end)}" if end else ""
-        self._print(transfer.values(override), lambda: line(said))
+        override, replaced = steering.set_override(
+            Catalog(), name, _given(client), expires=expires, **terms
+        )
+        said = [f"{override}: {terminal.terms(override)}"]
+        said += (gettext("This replaces: %s") % terminal.terms(each) for each in replaced)
+        self._print(transfer.values(override), lambda: Group(*map(line, said)))
 
     def do_unset(self, name: str, client: str | None, **_: Any) -> None:
-        steering.unset_override(Catalog(), name, _given(client))
-        self._print({"removed": 1}, lambda: line(gettext("Removed the override.")))
+        beneath = steering.unset_override(Catalog(), name, _given(client))
+        said = [gettext("Removed the override.")]
+        said += (
+            gettext("The lasting one applies again: %s") % terminal.terms(each) for each in beneath
+        )
+        self._print(
+            {"in_force": list(map(transfer.values, beneath))}, lambda: Group(*map(line, said))
+        )
 
     def do_export(self, **_: Any) -> None:
         text, notes = transfer.export()
@@ -174,6 +182,8 @@ class Command(BaseCommand):
         if not reader.lines:
             raise logs.BadLog(logs.nothing_readable(gettext("nothing")))
         reports = [trial.report() for trial in trials]
+        if pattern and not any(report["requests"] for report in reports):
+            notes.append(gettext("No request matches --path. It is exact, unless it has a *."))
         self._print(reports, lambda: terminal.trials(reports))
         if count := reader.unreadable:
             said = ngettext("%d line is unreadable:", "%d lines are unreadable. The first:", count)
