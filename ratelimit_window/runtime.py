@@ -77,6 +77,7 @@ class Runtime:
         with _shared.mutex:
             started, self.threaded = self.threaded, True
         if not started:
+            self.store.open_local()
             # Two, so that a database that hangs does not hold up the totals.
             for work in self._flush_totals, self._follow_rules:
                 threading.Thread(

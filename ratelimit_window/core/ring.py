@@ -63,13 +63,11 @@ def hit(buffer: Buffer, at: int, now: int, window: Window, cost: int, peek: bool
     wait = 0
     if banned:
         lifted = banned <= now or not window.ban or quota > last_quota
-        banned = 0 if lifted else min(banned, now + window.ban)
+        banned = 0 if lifted else min(banned, now + max(window.ban, 2 * period))
         wait = banned and banned - now
     if total + cost > quota:
         if cost > quota:
             return total, NEVER, oldest - edge if total else 0, 0
-        if window.ban and not banned and not peek:
-            banned, wait = now + window.ban, window.ban
         freed, excess = stamp, total + cost - quota
         if size:
             for slot_stamp, slot_count in _closed(buffer, at, period, stamp, head, size):
@@ -79,6 +77,10 @@ def hit(buffer: Buffer, at: int, now: int, window: Window, cost: int, peek: bool
                     break
         if freed - edge > wait:
             wait = freed - edge
+        if window.ban and not banned and not peek:
+            # It lasts until there is room, or a retry in between would start another.
+            wait = max(wait, window.ban)
+            banned = now + wait
 
     booked = 0
     if cost and not wait and not peek:

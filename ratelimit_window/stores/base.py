@@ -64,7 +64,8 @@ class Store(ABC):
         """Check the charges and make those whose group has room. A peek changes nothing.
 
         No counter occurs twice in one call. A full window with a ban starts that ban,
-        unless one is running or the cost could never fit. A higher quota lifts the ban.
+        unless one is running or the cost could never fit. The ban lasts at least until there is
+        room, and a higher quota lifts it.
         """
 
     @abstractmethod

@@ -9,6 +9,8 @@ once a period, and `scan` reads the log backwards.
 """
 
 import contextlib
+import re
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from hashlib import blake2b
@@ -29,6 +31,7 @@ VERSION = 1
 SLOTS = 10
 
 _MAX_IDLE = 32
+_TRUSTED_IDLE = 1.0  # seconds
 _MAX_REMEMBERED = 20_000
 _SCAN_BATCH = 200
 _LOG_LIFE = 3 * MAX_SECONDS
@@ -39,7 +42,7 @@ class CacheStore(Store):
     def __init__(self, options: StoreOptions) -> None:
         super().__init__(options)
         self._prefix = f"rlw{VERSION}{options.namespace}:"
-        self._idle: list[BaseCache] = []
+        self._idle: list[tuple[BaseCache, float]] = []
         self._latest = 0
         self._unlogged: deque[tuple[int, object]] = deque(maxlen=_MAX_REMEMBERED)
         self._added: set[str] = set()  # slots that exist, most likely
@@ -83,7 +86,8 @@ class CacheStore(Store):
     def status(self) -> Status:
         alias = settings.CACHES[self.options.cache]
         kind = "memcached" if "memcached" in alias["BACKEND"].lower() else "cache"
-        return Status(kind, str(alias.get("LOCATION") or self.options.cache), self.problem())
+        location = str(alias.get("LOCATION") or self.options.cache)
+        return Status(kind, re.sub(r"(?<=//).*@|\?.*", "", location), self.problem())  # no password
 
     def flush(self) -> None:
         by_log: dict[int, list[object]] = {}
@@ -102,7 +106,7 @@ class CacheStore(Store):
 
     def close(self) -> None:
         idle, self._idle = self._idle, []
-        for cache in idle:
+        for cache, _ in idle:
             cache.close()
 
     def _hit(self, cache: BaseCache, charge: Charge, peek: bool) -> Verdict:
@@ -124,7 +128,7 @@ class CacheStore(Store):
         if adding:
             found[current] = count - cost
 
-        banned = min(_banned_until(found.get(stem + "ban"), window), now + window.ban)
+        banned = _banned_until(found.get(stem + "ban"), window)
         live = _live(keys, found, now)
         used, wait, reset = _judge(live, window.quota, cost, banned - now)
         if adding and not wait:
@@ -135,9 +139,9 @@ class CacheStore(Store):
         if adding:
             _take_back(cache, current, cost)
         if wait > 0 and window.ban and banned <= now and not peek:
-            cache.set(stem + "ban", (now + window.ban, window.quota), window.ban // 1000 + 1)
-            self._enter(window, client, window.ban)
             wait = max(wait, window.ban)
+            cache.set(stem + "ban", (now + wait, window.quota), wait // 1000 + 2)
+            self._enter(window, client, wait)
         return used, wait, reset, 0
 
     def _slot_keys(self, stem: str, window: Window) -> dict[str, int]:
@@ -183,7 +187,9 @@ class CacheStore(Store):
     def _cache(self) -> Iterator[BaseCache]:
         """A back end of our own: Django's would reconnect at each request, with no timeout."""
         try:
-            cache = self._idle.pop()
+            cache, since = self._idle.pop()
+            if time.monotonic() - since > _TRUSTED_IDLE:
+                cache.close()  # it reconnects; the server may have closed it, which is no outage
         except IndexError:
             cache = _connect(self.options)
         try:
@@ -193,7 +199,7 @@ class CacheStore(Store):
             self.close()
             raise StoreError(f"Cache {self.options.cache!r}: {error!r}") from error
         if len(self._idle) < _MAX_IDLE:
-            self._idle.append(cache)
+            self._idle.append((cache, time.monotonic()))
         else:
             cache.close()
 

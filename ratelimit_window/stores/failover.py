@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from ..core import clock
 from ..core.windows import UNAVAILABLE, Charge, Refund, Verdict, Window
-from .base import INTERNAL, Counter, Status, Store, StoreError
+from .base import INTERNAL, PROBE, Counter, Status, Store, StoreError
 from .local import LocalStore
 from .refusals import Refusals
 
@@ -111,6 +111,12 @@ class Failover(Store):
         }
         note = f"Until it is back, {meanwhile[self._policy]}."
         return replace(status, problem=status.problem or self.outage, note=note)
+
+    def open_local(self) -> None:
+        """Map the file now, so that no event loop has to."""
+        local = self.primary if isinstance(self.primary, LocalStore) else self._spares[0]
+        with contextlib.suppress(StoreError):
+            local.hit([PROBE], peek=True)
 
     def flush(self) -> None:
         if not self.outage:

@@ -14,14 +14,15 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import table
+from . import layout, table
 from .base import StoreOptions
 from .mapping import TRY_LOCK, UNLOCK, Busy, Mapping, Retired, flock, pauses
 
-FILE = f"counters-v{table.VERSION}"
+FILE = f"counters-v{layout.VERSION}"
 
 _FOLDER = "ratelimit-window-"
 _SPARE_ROOM = 16 << 20  # left for others on a small /dev/shm
+_IN_USE = 10  # seconds; a worker touches its file every second
 _ABANDONED_AFTER = 3600  # seconds
 
 
@@ -51,18 +52,30 @@ def share(options: StoreOptions, resize: bool) -> Mapping:
 
 
 def find(options: StoreOptions) -> Mapping:
-    """Open the file in most recent use, whoever owns it. Creates nothing."""
+    """Open the running server's file, even if it is another user's. Creates nothing."""
     pattern = f"{_FOLDER}{options.project}-*"
-    found, reasons = [], []
+    found: dict[int, tuple[float, Mapping]] = {}  # by owner
+    reasons = []
     for folder in (folder for root in roots(options) for folder in root.glob(pattern)):
-        try:
-            with _enter(folder, None) as inside:
-                if mapping := _open(folder, inside):
-                    found.append((os.stat(FILE, dir_fd=inside).st_mtime, mapping))
-        except OSError as error:
-            reasons.append(f" {folder}: {error.strerror}; run this as the server's user or root.")
+        with contextlib.suppress(ValueError):
+            owner = int(folder.name.rpartition("-")[2])
+            try:
+                with _enter(folder, owner) as inside:
+                    if mapping := _open(folder, inside):
+                        found.setdefault(owner, (os.stat(FILE, dir_fd=inside).st_mtime, mapping))
+            except OSError as error:
+                reasons.append(
+                    f" {folder}: {error.strerror}; run this as the server's user or root."
+                )
+    own = found.pop(os.geteuid(), None)
+    if own and (not found or time.time() - own[0] < _IN_USE):
+        return own[1]
+    if len(found) > 1:  # anyone can make one, so do not guess
+        raise OSError(
+            f"The users {sorted(found)} each have counters. Run this as the server's user."
+        )
     if found:
-        return max(found, key=lambda each: each[0])[1]
+        return found.popitem()[1][1]
     places = " and ".join(str(root / pattern) for root in roots(options))
     raise OSError(
         f"Found no counters of a running server. Looked for {places}. The server makes them at "
@@ -72,11 +85,11 @@ def find(options: StoreOptions) -> Mapping:
 
 
 @contextlib.contextmanager
-def _enter(folder: Path, owner: int | None) -> Iterator[int]:
+def _enter(folder: Path, owner: int) -> Iterator[int]:
     inside = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         info = os.fstat(inside)
-        if owner not in (None, info.st_uid) or info.st_mode & 0o077:
+        if owner != info.st_uid or info.st_mode & 0o077:
             raise PermissionError(errno.EACCES, "another user owns it or may enter it")
         yield inside
     finally:
@@ -92,9 +105,9 @@ def _open(folder: Path, inside: int) -> Mapping | None:
     except FileNotFoundError:
         return None
     try:
-        header = os.pread(mapped, table.HEADER.size, 0).ljust(table.HEADER.size)
-        magic, version, buckets, _ = table.HEADER.unpack(header)
-        expected = table.MAGIC, table.VERSION, table.size_of(buckets)
+        header = os.pread(mapped, layout.HEADER.size, 0).ljust(layout.HEADER.size)
+        magic, version, buckets, _ = layout.HEADER.unpack(header)
+        expected = layout.MAGIC, layout.VERSION, layout.size_of(buckets)
         if not buckets or (magic, version, os.fstat(mapped).st_size) != expected:
             return None
         # Mapping every page now spares each new client a page fault.
@@ -110,7 +123,7 @@ def _open_or_create(folder: Path, inside: int, options: StoreOptions, resize: bo
         if not flock(inside, TRY_LOCK):
             break
         time.sleep(pause)
-    buckets = table.buckets_for(options.counters)
+    buckets = layout.buckets_for(options.counters)
     old = _open(folder, inside)
     if old and (old.table.buckets == buckets or not resize):
         return old
@@ -129,13 +142,13 @@ def _open_or_create(folder: Path, inside: int, options: StoreOptions, resize: bo
 
 
 def _create(folder: Path, inside: int, buckets: int, old: Mapping | None, timeout: float) -> None:
-    size = table.size_of(buckets)
+    size = layout.size_of(buckets)
     if shutil.disk_usage(folder).free < size + _SPARE_ROOM:
         raise OSError(errno.ENOSPC, f"it needs {size + _SPARE_ROOM >> 20} MiB free")
     flags = os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
     with open(os.open("new", flags, 0o600, dir_fd=inside), "r+b") as file:
         # Written out, not left sparse: a page that a full disk cannot supply is SIGBUS.
-        file.write(table.new_header(buckets, old.table.salt if old else None))
+        file.write(layout.new_header(buckets, old.table.salt if old else None))
         while file.tell() < size:
             file.write(bytes(min(size - file.tell(), 1 << 20)))
         file.flush()
@@ -169,6 +182,6 @@ def _remove_abandoned(own: Path) -> None:
             if folder == own or idle < _ABANDONED_AFTER or not (other := _open(folder, inside)):
                 continue
             batches = (other.table.copy(at, at + 1024) for at in range(0, other.table.ways, 1024))
-            if not any(table.counters(*batch, {}, None) for batch in batches):
+            if not any(layout.counters(*batch, {}, None) for batch in batches):
                 os.unlink(FILE, dir_fd=inside)
                 folder.rmdir()

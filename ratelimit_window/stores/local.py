@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from ..core.windows import Charge, Refund, Verdict, Window
-from . import files, table
+from . import files, layout
 from .base import Counter, Status, Store, StoreError, StoreOptions
 from .mapping import CAN_SHARE, Busy, Mapping, Retired, flock, pauses, quick_flock
 from .table import Table
@@ -74,7 +74,7 @@ class LocalStore(Store):
         current = self._run(lambda current, *_: current)
         names = current.names()
         for start in range(0, current.ways, _SCAN_BATCH):
-            yield table.counters(*self._run(Table.copy, start, start + _SCAN_BATCH), names, name)
+            yield layout.counters(*self._run(Table.copy, start, start + _SCAN_BATCH), names, name)
 
     def status(self) -> Status:
         try:
@@ -178,4 +178,4 @@ class LocalStore(Store):
                 self._private = str(error)
         if self._mapping and not self._mapping.path:
             return self._mapping
-        return Mapping.private(table.buckets_for(self.options.counters))
+        return Mapping.private(layout.buckets_for(self.options.counters))

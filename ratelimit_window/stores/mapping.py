@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .base import StoreError
-from .table import MAGIC, Table, new_header, size_of
+from .layout import MAGIC, new_header, size_of
+from .table import Table
 
 T = TypeVar("T")
 

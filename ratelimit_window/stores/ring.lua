@@ -98,14 +98,15 @@ if operation == 'hit' or operation == 'peek' then
     local quota, period, cost, ban, group = terms(i)
     local ring = load(KEYS[i], period)
     local lifted = ring.banned <= now or ban == 0 or quota > ring.quota
-    local banned = lifted and 0 or min(ring.banned, now + ban)
-    if banned == 0 and ban > 0 and operation == 'hit'
-        and cost <= quota and ring.total + cost > quota then
-      banned = now + ban
-    end
-    ring.changed = ring.changed or banned ~= ring.banned or quota ~= ring.quota
-    ring.banned, ring.quota, ring.cost, ring.group = banned, quota, cost, group
+    local was = ring.banned
+    ring.banned = lifted and 0 or min(was, now + max(ban, 2 * period))
     ring.wait = wait_for(ring, quota, cost)
+    if ring.wait > 0 and ring.banned == 0 and ban > 0 and operation == 'hit' then
+      ring.wait = max(ring.wait, ban)
+      ring.banned = now + ring.wait
+    end
+    ring.changed = ring.changed or ring.banned ~= was or quota ~= ring.quota
+    ring.quota, ring.cost, ring.group = quota, cost, group
     if ring.wait ~= 0 then stopped[group] = true end
     rings[i] = ring
   end

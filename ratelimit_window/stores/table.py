@@ -1,39 +1,22 @@
-"""A hash table of rings in one block of memory. The caller holds the lock.
-
-    header | fingerprints | worths | limit names | records
+"""A hash table of rings, laid out as layout.py says. The caller holds the lock.
 
 A counter may sit in either of two buckets, chosen by a salted hash, so that clients cannot
 aim at one. If both are full, a neighbour moves to its own other bucket. Only a table that
 is all but full drops a live counter.
 """
 
-import secrets
 from collections.abc import Sequence
 from hashlib import blake2s
 from itertools import chain
 from mmap import mmap
-from struct import Struct
 from struct import error as StructError  # noqa: N812
 from zlib import crc32
 
 from ..core import clock, ring
 from ..core.windows import Charge, Refund, Verdict, Window, all_at_once
-from .base import INTERNAL, Counter
+from .layout import DROPPED, HEADER, INDEX_AT, LABEL, NAME_SIZE, NAMES, NEW_RECORD, RECORD, WAYS
 
-VERSION = 1
-MAGIC = b"rlwindow"
-WAYS = 32
-
-HEADER = Struct("<8sII16s")  # magic, version, buckets, salt
-_DROPPED = Struct("<Q")  # follows the header
-_INDEX_AT = 64
-
-_NAMES, _NAME_SIZE = 4096, 100
-_LABEL = Struct("<II64s")  # checksum of the limit's name, period in seconds, client
-_NEW_RECORD = Struct(f"{_LABEL.format}{len(ring.EMPTY)}x")
-_RECORD = _LABEL.size + ring.SIZE
-
-# A worth is (expiry << 8 | rank). A full table gives up its lowest rank first.
+# A full table gives up its lowest rank first.
 _BUSY, _FULL_AT_ONCE, _FULL, _REFUSED = 252, 253, 254, 255
 _rank = (255).__and__
 
@@ -42,18 +25,6 @@ _CROWDED_FOR = 50
 
 _MAX_PLACES = 4096
 _NOWHERE = 0, -1, 0
-
-
-def buckets_for(counters: int) -> int:
-    return counters * 10 // 293 + 1
-
-
-def size_of(buckets: int) -> int:
-    return _INDEX_AT + _NAMES * _NAME_SIZE + buckets * WAYS * (16 + _RECORD)
-
-
-def new_header(buckets: int, salt: bytes | None = None) -> bytes:
-    return HEADER.pack(MAGIC, VERSION, buckets, salt or secrets.token_bytes(16))
 
 
 class Table:
@@ -66,14 +37,15 @@ class Table:
         ways = self.buckets * WAYS
         self.ways = ways
         self._hasher = blake2s(self.salt, digest_size=8)
-        self._names_at = _INDEX_AT + ways * 16
-        self._records_at: int = self._names_at + _NAMES * _NAME_SIZE
-        self._rings_at: int = self._records_at + _LABEL.size
-        index: memoryview[int] = memoryview(memory)[_INDEX_AT : self._names_at].cast("Q")
+        self._names_at = INDEX_AT + ways * 16
+        self._records_at: int = self._names_at + NAMES * NAME_SIZE
+        self._rings_at: int = self._records_at + LABEL.size
+        index: memoryview[int] = memoryview(memory)[INDEX_AT : self._names_at].cast("Q")
         self._fingerprints, self._worths = index[:ways], index[ways:]
         self._crowded_at = 0
         # Where recent counters were, to save hashing their keys again.
         self._places: dict[str, tuple[int, int, int]] = {}
+        self._homeless: dict[str, bytearray] = {}
         self._checksums: dict[str, int] = {}
 
     def hit(self, charges: Sequence[Charge], peek: bool) -> list[Verdict]:
@@ -85,7 +57,9 @@ class Table:
     def refund(self, refunds: Sequence[Refund], _: None) -> None:
         for (window, client, cost), stamp in refunds:
             way, _digest = self._find(window, client)
-            if way >= 0:
+            if way < 0 and (buffer := self._homeless.get(window.prefix + client)):
+                ring.refund(buffer, 0, window.period, stamp, cost)
+            elif way >= 0:
                 ring.refund(self.memory, self._ring_at(way), window.period, stamp, cost)
                 used = self._hit((window, client, 0), clock.now(), True)[0]
                 if used < window.quota and not ring.terms(self.memory, self._ring_at(way))[1]:
@@ -93,6 +67,7 @@ class Table:
 
     def reset(self, counters: Sequence[tuple[Window, str]], _: None) -> None:
         for window, client in counters:
+            self._homeless.pop(window.prefix + client, None)
             way, _digest = self._find(window, client)
             if way >= 0:
                 self._fingerprints[way] = self._worths[way] = 0
@@ -111,10 +86,8 @@ class Table:
         return ring.slots(self.memory, self._ring_at(way), clock.now(), window.period)
 
     def names(self) -> dict[int, str]:
-        block = self.memory[self._names_at : self._names_at + _NAMES * _NAME_SIZE]
-        names = (
-            block[at : at + _NAME_SIZE].rstrip(b"\0") for at in range(0, len(block), _NAME_SIZE)
-        )
+        block = self.memory[self._names_at : self._names_at + NAMES * NAME_SIZE]
+        names = (block[at : at + NAME_SIZE].rstrip(b"\0") for at in range(0, len(block), NAME_SIZE))
         return {crc32(name): name.decode(errors="replace") for name in names if name}
 
     def copy(self, start: int, stop: int) -> tuple[list[int], bytearray]:
@@ -128,7 +101,7 @@ class Table:
         return sum(map(horizon.__lt__, self._worths))
 
     def dropped(self) -> int:
-        return int(_DROPPED.unpack_from(self.memory, HEADER.size)[0])
+        return int(DROPPED.unpack_from(self.memory, HEADER.size)[0])
 
     def adopt(self, old: "Table") -> None:
         """Take over the live counters of a table with the same salt and another size."""
@@ -145,19 +118,21 @@ class Table:
         way, fingerprint, at = self._places.get(key, _NOWHERE)
         if self._fingerprints[way] != fingerprint:
             way, fingerprint = self._find(window, client)
-            at = self._rings_at + way * _RECORD
+            at = self._rings_at + way * RECORD
             if way >= 0:
                 if len(self._places) >= _MAX_PLACES:
                     self._places.clear()
                 self._places[key] = way, fingerprint, at
+            elif peek or not 0 < cost <= window.quota:
+                return ring.hit(
+                    self._homeless.get(key) or bytearray(ring.EMPTY), 0, now, window, cost, peek
+                )
             elif (
-                peek
-                or not 0 < cost <= window.quota
-                or (way := self._insert(fingerprint, window, client, now)) < 0
+                key in self._homeless or (way := self._insert(fingerprint, window, client, now)) < 0
             ):
-                return ring.hit(bytearray(ring.EMPTY), 0, now, window, cost, peek)
+                return self._hit_homeless(key, charge, now)
             else:
-                at = self._rings_at + way * _RECORD
+                at = self._rings_at + way * RECORD
         try:
             verdict = ring.hit(self.memory, at, now, window, cost, peek)
         except StructError:  # numbers that no hit wrote: the record is corrupt
@@ -175,32 +150,43 @@ class Table:
             self._worths[way] = (worth if worth > blocked else blocked) | _REFUSED
         return verdict
 
+    def _hit_homeless(self, key: str, charge: Charge, now: int) -> Verdict:
+        """With no room but a refused client's, count in this process: no one goes uncounted."""
+        if len(self._homeless) >= _MAX_PLACES:
+            del self._homeless[next(iter(self._homeless))]
+        window, _, cost = charge
+        buffer = self._homeless.pop(key, None)
+        if buffer and ring.hit(buffer, 0, now, window, cost, True)[:2] == (0, 0):
+            return self._hit(charge, now, False)  # nothing to lose: try the table again
+        self._homeless[key] = buffer = buffer or bytearray(ring.SIZE)
+        return ring.hit(buffer, 0, now, window, cost, False)
+
     def _find(self, window: Window, client: str) -> tuple[int, int]:
         """The counter's way, or -1, and its fingerprint."""
         hasher = self._hasher.copy()
         hasher.update((window.prefix + client).encode())
         digest = hasher.digest()
         fingerprint = int.from_bytes(digest, "little")
-        start = _INDEX_AT + fingerprint % self.buckets * 256
+        start = INDEX_AT + fingerprint % self.buckets * 256
         at = self.memory.find(digest, start, start + 256)
         if at < 0:
-            start = _INDEX_AT + (fingerprint >> 32) % self.buckets * 256
+            start = INDEX_AT + (fingerprint >> 32) % self.buckets * 256
             at = self.memory.find(digest, start, start + 256)
-        return at - _INDEX_AT >> 3, fingerprint
+        return at - INDEX_AT >> 3, fingerprint
 
     def _insert(self, fingerprint: int, window: Window, client: str, now: int) -> int:
         way = self._vacate(fingerprint, now)
         if way >= 0:
             checksum = self._checksums.get(window.name) or self._record_name(window.name)
-            at = self._records_at + way * _RECORD
+            at = self._records_at + way * RECORD
             # The fingerprint goes last, so that no one finds half a record.
             self._fingerprints[way] = 0
-            _NEW_RECORD.pack_into(self.memory, at, checksum, window.period // 1000, client.encode())
+            NEW_RECORD.pack_into(self.memory, at, checksum, window.period // 1000, client.encode())
             self._fingerprints[way] = fingerprint
         return way
 
     def _vacate(self, fingerprint: int, now: int) -> int:
-        """A way for a new counter, or -1 if both its buckets hold only blocked clients."""
+        """A way for a new counter, or -1 if both its buckets hold only refused clients."""
         expired = now << 8 | 255
         first, second = self._buckets_of(fingerprint)
         if self._worths[way := first + (fingerprint >> 59)] <= expired:  # a lucky first guess
@@ -218,9 +204,9 @@ class Table:
         worths += self._worths[second : second + WAYS].tolist()
         ordered = sorted(worths)
         if (least := ordered[0]) > expired:
-            _DROPPED.pack_into(self.memory, HEADER.size, (self.dropped() + 1) % 2**64)
+            DROPPED.pack_into(self.memory, HEADER.size, (self.dropped() + 1) % 2**64)
             least = min(ordered, key=_rank)  # of the least used, the first to expire
-            if _rank(least) >= _FULL:
+            if _rank(least) == _REFUSED:
                 return -1
         position: int = worths.index(least)
         return first + position if position < WAYS else second + position - WAYS
@@ -250,45 +236,18 @@ class Table:
 
     def _record_name(self, name: str) -> int:
         """A record has room only for a checksum; the name itself is kept once, here."""
-        checksum, entry = crc32(name.encode()), name.encode().ljust(_NAME_SIZE, b"\0")
-        places = [self._names_at + (checksum + step) % _NAMES * _NAME_SIZE for step in range(32)]
-        usable = (entry, bytes(_NAME_SIZE))
-        at = next((at for at in places if self.memory[at : at + _NAME_SIZE] in usable), places[0])
-        self.memory[at : at + _NAME_SIZE] = entry
-        if len(self._checksums) >= _NAMES:
+        checksum, entry = crc32(name.encode()), name.encode().ljust(NAME_SIZE, b"\0")
+        places = [self._names_at + (checksum + step) % NAMES * NAME_SIZE for step in range(32)]
+        usable = (entry, bytes(NAME_SIZE))
+        at = next((at for at in places if self.memory[at : at + NAME_SIZE] in usable), places[0])
+        self.memory[at : at + NAME_SIZE] = entry
+        if len(self._checksums) >= NAMES:
             self._checksums.clear()
         self._checksums[name] = checksum
         return checksum
 
     def _ring_at(self, way: int) -> int:
-        return self._rings_at + way * _RECORD
+        return self._rings_at + way * RECORD
 
     def _record_at(self, way: int) -> int:
-        return self._records_at + way * _RECORD
-
-
-def counters(
-    worths: list[int], records: bytearray, names: dict[int, str], only: str | None
-) -> list[Counter]:
-    """The live counters in what `Table.copy` gave."""
-    now = clock.now()
-    wanted = None if only is None else crc32(only.encode())
-    windows: dict[tuple[int, int, int, int], Window] = {}
-    found = []
-    for way, worth in enumerate(worths):
-        if worth >> 8 <= now:
-            continue
-        checksum, seconds, label = _LABEL.unpack_from(records, way * _RECORD)
-        client = label.rstrip(b"\0").decode(errors="replace")
-        if wanted not in (None, checksum) or client.startswith(INTERNAL) or not seconds:
-            continue
-        at = way * _RECORD + _LABEL.size
-        quota, banned = ring.terms(records, at)
-        terms = checksum, quota, seconds * 1000, max(banned - now, 0)
-        window = windows.get(terms) or windows.setdefault(
-            terms, Window(only or names.get(checksum, f"{checksum:08x}"), *terms[1:])
-        )
-        used, wait, _, _ = ring.hit(records, at, now, window, 1, True)
-        if used or wait:
-            found.append(Counter(window.name, window.period, client, quota, used, wait))
-    return found
+        return self._records_at + way * RECORD

@@ -182,6 +182,12 @@ class StoreContract:
         self.now += MINUTE
         _same(self.passes(window), True)
 
+    def test_a_retry_after_a_short_ban_starts_no_other(self) -> None:
+        window = Window("short", 1, 60 * MINUTE, ban=30 * MINUTE)
+        wait = [self.hit(window)[1] for _ in range(2)][1]
+        self.now += 45 * MINUTE
+        _same(self.hit(window)[1], wait - 45 * MINUTE)
+
     def test_a_higher_quota_lifts_a_ban(self) -> None:
         found = [self.passes(Window("lift", quota, MINUTE, ban=DAY)) for quota in (1, 1, 2)]
         _same(found, [True, False, True])

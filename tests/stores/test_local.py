@@ -88,6 +88,17 @@ def test_a_flood_of_new_clients_evicts_no_blocked_one(options, window):
     assert store.status().dropped > 18_000
 
 
+@pytest.mark.parametrize("hits", [3, 4])
+def test_a_table_full_of_exhausted_clients_still_limits_a_newcomer(options, ratelimits, hits):
+    store = LocalStore(options)
+    for number in range(3000 * hits):
+        passes(store, str(number // hits))
+    assert [passes(store, "late") for _ in range(5)] == [True, True, True, False, False]
+    assert hits == 3 or not passes(store, "0")
+    ratelimits.advance("1h")
+    assert (passes(store, "late"), used(LocalStore(options), "late")) == (True, 1)
+
+
 def test_processes_that_race_admit_exactly_the_quota(options):
     admitted, window = multiprocessing.get_context("fork").SimpleQueue(), Window("a", 3000, HOUR)
 
@@ -255,6 +266,15 @@ def test_root_can_look_another_user_is_told_why_not_and_the_workers_carry_on(opt
     as_user(NOBODY, worker)
     [file] = Path(options.directory).glob("*/*")
     assert [stat.S_IMODE(each.stat().st_mode) for each in (file.parent, file)] == [0o700, 0o600]
+
+
+@needs_root
+def test_root_does_not_guess_between_two_users_tables(options):
+    for user in NOBODY, NOBODY - 1:
+        as_user(user, lambda: passes(LocalStore(options)))
+    assert "each have counters" in LocalStore(replace(options, observe=True)).status().problem
+    passes(LocalStore(options))
+    assert "-p-0/" in LocalStore(replace(options, observe=True)).status().location
 
 
 @pytest.mark.parametrize("plant", ["link", "open folder", pytest.param("owner", marks=needs_root)])

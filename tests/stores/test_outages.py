@@ -154,6 +154,26 @@ def test_the_loss_of_a_cluster_primary(settings, changes):
         wait_until(lambda: {limit.peek(number).remaining for number in range(30)} == {4})
 
 
+def test_an_idle_connection_that_memcached_closed_is_no_outage(settings, changes, monkeypatch):
+    with Memcached() as server:
+        settings.CACHES = {"default": server.cache()}
+        limit = Limit("9/h", name="a")
+        limit.hit()
+        server.kill()
+        server.start()
+        monkeypatch.setattr("ratelimit_window.stores.cache._TRUSTED_IDLE", 0)
+        assert (limit.hit().remaining, changes) == (8, [])
+
+
+def test_a_caches_password_is_not_shown(settings, configure):
+    backend = "django.core.cache.backends.locmem.LocMemCache"
+    settings.CACHES = {
+        "default": {"BACKEND": backend, "LOCATION": "x://u:hunter2@host/1?password=p"}
+    }
+    configure(STORE="cache")
+    assert data("status")["location"] == "x://host/1"
+
+
 class OwnStore(LocalStore):
     remote = True
 
