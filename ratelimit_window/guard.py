@@ -37,9 +37,9 @@ def admit(
     decision, charges = plan.begin(request, limits, url_kwargs, rules, site.snapshot)
     if charges:  # once another layer has refused, the rest only add their waits
         decision.add(charges, site.store.hit(charges, decision.refused))
+    if decision.depth or decision.limited:
+        _note(request, decision, len(charges))
     decision.depth += 1
-    if decision.limited:
-        plan.plain(request).limited = True
     return decision
 
 
@@ -57,9 +57,9 @@ async def aadmit(
         decision, charges = plan.begin(request, limits, url_kwargs, rules, site.snapshot)
     if charges:
         decision.add(charges, await site.store.ahit(charges, decision.refused))
+    if decision.depth or decision.limited:
+        _note(request, decision, len(charges))
     decision.depth += 1
-    if decision.limited:
-        plan.plain(request).limited = True
     return decision
 
 
@@ -75,7 +75,9 @@ def refuse(
         if charges := plan.charges_for(request, unmet, url_kwargs, site.snapshot, decision):
             decision.add(charges, site.store.hit(charges, peek=True))
     reporting.announce(request, decision)
-    return responses.refusal(request, decision)
+    response = responses.refusal(request, decision)
+    decision.refusal = response.status_code
+    return response
 
 
 async def arefuse(
@@ -100,7 +102,9 @@ async def arefuse(
 def release(request: HttpRequest, decision: Decision, response: Any) -> None:
     """The response is None if the view raised."""
     decision.depth -= 1
-    if not decision.depth and decision.charges:
+    if decision.depth:
+        decision.leave()
+    elif decision.charges:
         site = runtime.current or runtime.get()
         if refunds := _settle(site, request, decision, response):
             site.store.refund(refunds)
@@ -108,7 +112,9 @@ def release(request: HttpRequest, decision: Decision, response: Any) -> None:
 
 async def arelease(request: HttpRequest, decision: Decision, response: Any) -> None:
     decision.depth -= 1
-    if not decision.depth and decision.charges:
+    if decision.depth:
+        decision.leave()
+    elif decision.charges:
         site = runtime.current or await runtime.aget()
         for window, _, _ in decision.charges:
             if window.counts and window.counts not in COUNTS.values():  # may use the ORM
@@ -118,6 +124,12 @@ async def arelease(request: HttpRequest, decision: Decision, response: Any) -> N
             refunds = _settle(site, request, decision, response)
         if refunds:
             await site.store.arefund(refunds)
+
+
+def _note(request: Any, decision: Decision, charges: int) -> None:
+    getattr(request, "_request", request).limited = decision.limited
+    if decision.depth:
+        decision.enter(charges)
 
 
 def _unmet(decision: Decision, limits: Sequence[Definition]) -> list[Definition]:
@@ -131,6 +143,8 @@ def _settle(
 ) -> Sequence[Refund]:
     """Count the request, write its headers, and say which charges to give back."""
     refunds: Sequence[Refund] = ()
+    if decision.refused and getattr(response, "status_code", None) != decision.refusal:
+        decision.refused = False  # only something that the view called was, and the view went on
     site.tally.count(decision)
     if decision.exceeded:
         site.reporter.log(decision)
@@ -148,6 +162,7 @@ def _settle(
 
 
 def _refunds(request: HttpRequest, decision: Decision, response: Any) -> list[Refund]:
+    request = getattr(request, "_ratelimit_wrapper", request)
     refunds = []
     counted: dict[object, object] = {None: True}
     verdicts = list(decision.verdicts)

@@ -72,7 +72,6 @@ class Rule(models.Model):
         default="all",
     )
     ban = models.CharField(_("ban"), max_length=30, blank=True)
-    reveal = models.BooleanField(_("reveal key values"), default=False)
 
     path = models.CharField(_("path"), max_length=500, blank=True)
     url_name = models.CharField(_("URL name"), max_length=200, blank=True)

@@ -4,6 +4,7 @@ A decorator leaves a mark among its wrapper's attributes. `functools.wraps`,
 `method_decorator` and `as_view` all copy those outwards.
 """
 
+import contextlib
 import inspect
 import itertools
 import re
@@ -16,6 +17,7 @@ from hashlib import blake2b
 from typing import Any, Never, TypeVar
 from weakref import WeakKeyDictionary
 
+from django.core.exceptions import ImproperlyConfigured
 from django.urls import get_urlconf
 from django.views import View
 
@@ -33,7 +35,8 @@ finders: list[Callable[[Any, str | None], Iterable[Definition]]] = []
 
 _MARK = "_ratelimit_"
 _serials = itertools.count()
-_naming = threading.Lock()
+_naming = threading.RLock()
+_walking = False
 
 
 class Declaration:
@@ -97,9 +100,12 @@ class Declaration:
         known = self._by_class.get(owner)
         if known and method in known:
             return known[method]
-        # Name all of the method's limits at once, so that the order in which
-        # requests happen to reach them cannot give two workers different names.
+        # Name all limits in the URLconf's order, so that the order in which requests
+        # happen to reach them cannot give two workers different names.
         with _naming:
+            if not _walking and get_urlconf() is not None:
+                with contextlib.suppress(ImproperlyConfigured):  # another view's, and a check's job
+                    limits_in_code()
             for declaration in (*_declared(owner, method), self):
                 declaration._name_for(owner, method)
         return self._by_class[owner][method]
@@ -147,8 +153,15 @@ def before_dispatch(view: Any) -> list[Definition]:
 
 def limits_in_code() -> dict[str, Definition]:
     """By name: those on the URLconf's views, and any `Limit` in a module imported so far."""
-    for route in routes.walk():
-        limits_of.__wrapped__(route.view)  # names the limits of class views
+    global _walking
+    every = list(routes.walk())
+    with _naming:
+        _walking = True
+        try:
+            for route in every:
+                limits_of.__wrapped__(route.view)  # names the limits of class views
+        finally:
+            _walking = False
     return dict(limits.in_code)
 
 

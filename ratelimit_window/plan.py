@@ -22,19 +22,20 @@ def begin(
     snapshot: Snapshot,
 ) -> tuple[Decision, list[Charge]]:
     """The decision of an outer layer, or a new one; and this layer's charges."""
+    # REST framework's wrapper reads the attributes of Django's request, but sets none.
     target: Any = getattr(request, "_request", request)
     decision = getattr(target, "ratelimit", None)
     if decision is None or not decision.depth:
         target.ratelimit = decision = Decision()
         target.limited = False
+    else:
+        if decision.refusal:  # of an earlier call, which the view has chosen to survive
+            decision.refused, decision.refusal = False, 0
+        if target is not request:  # a `count` function expects it, whichever layer settles
+            target._ratelimit_wrapper = request
     if rules:
         return decision, _with_rules(request, rules, limits, snapshot, decision)
     return decision, charges_for(request, limits, url_kwargs, snapshot, decision)
-
-
-def plain(request: HttpRequest) -> Any:
-    """Django's own request. REST framework's wrapper reads its attributes, but sets none."""
-    return getattr(request, "_request", request)
 
 
 def charges_for(
@@ -74,6 +75,8 @@ def _with_rules(
     decision: Decision,
 ) -> list[Charge]:
     """The charges of the rules that matched, and of further limits."""
+    if request.method == "POST" and submitted.must_consume(request):
+        rules = [r for r in rules if r.limit.mode != "watch" or "post" not in r.limit.key.kinds]
     if not limits and _only_watch_needs_user(rules, snapshot):
         with users.unnoticed(request):  # watching changes no response
             return charges_for(
@@ -108,8 +111,11 @@ def apply_rules(
 
 def is_preflight(request: HttpRequest) -> bool:
     meta = request.META
-    has_body = meta.get("CONTENT_LENGTH") not in (None, "", "0") or "HTTP_TRANSFER_ENCODING" in meta
-    return "HTTP_ORIGIN" in meta and "HTTP_ACCESS_CONTROL_REQUEST_METHOD" in meta and not has_body
+    if "HTTP_ORIGIN" not in meta or "HTTP_ACCESS_CONTROL_REQUEST_METHOD" not in meta:
+        return False
+    # A browser sends none of these with one; with them, it would be a free way to try a token.
+    extras = "HTTP_AUTHORIZATION", "HTTP_COOKIE", "HTTP_TRANSFER_ENCODING", "CONTENT_LENGTH"
+    return all(meta.get(name) in (None, "", "0") for name in extras)
 
 
 def may_block(
@@ -138,7 +144,9 @@ def _once_each(charges: list[Charge], decision: Decision) -> list[Charge]:
             stricter = min(window, other[0], key=lambda each: (each.group, each.quota))
             charge = stricter, client, max(cost, other[2])  # noqa: PLW2901
         unique[window.prefix, client] = charge
-    for (window, client, _), (_, _, _, stamp) in decision.entries():
-        if stamp and (again := unique.get((window.prefix, client))):
+    for position, ((window, client, _), (_, _, _, stamp)) in enumerate(decision.entries()):
+        again = stamp and unique.get((window.prefix, client))
+        # Only a layer around this one has paid for it. A call that has returned paid for itself.
+        if again and not any(position in each for each in decision.done):
             unique[window.prefix, client] = again[0], client, 0
     return list(unique.values())

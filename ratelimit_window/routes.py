@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from django.conf import settings
 from django.http import HttpRequest
 from django.urls import Resolver404, ResolverMatch, URLResolver, get_resolver
-from django.utils.translation import get_language
+from django.utils.translation import get_language, get_language_from_path, override
 
 _MAX_REMEMBERED = 300  # characters of a path
 
@@ -48,7 +48,12 @@ def _resolve(resolver: URLResolver, path: str, language: str) -> ResolverMatch |
     try:
         return resolver.resolve(path)
     except Resolver404:
-        return None
+        # LocaleMiddleware may not have run yet.
+        prefixed = get_language_from_path(path)
+        if not prefixed or prefixed == language:
+            return None
+        with override(prefixed):
+            return _resolve.__wrapped__(resolver, path, prefixed)
 
 
 def _walk(patterns: Iterable[Any], parent: str, namespace: str) -> Iterator[Route]:

@@ -22,7 +22,9 @@ from .users import groups_of, signed_in_user
 ACTIONS = ("limit", "allow", "block")
 USERS = ("anonymous", "signed_in")
 
-LIMIT_FIELDS = ("rate", "key", "cost", "count", "ban", "reveal")
+LIMIT_FIELDS = ("rate", "key", "cost", "count", "ban")
+# With `reveal`, anyone who may add a rule could read other people's sessions and passwords.
+SETTINGS_ONLY = ("reveal", "on_store_error")
 CONDITIONS = ("path", "url_name", "method", "host", "networks", "users", "group")
 FIELDS = ("name", "description", "mode", "action", "starts", "expires", *LIMIT_FIELDS, *CONDITIONS)
 
@@ -40,7 +42,7 @@ class CompiledRule:
 
     def __init__(self, fields: Mapping[str, Any], source: str) -> None:
         for name in fields:
-            check_name(name, (*FIELDS, "on_store_error") if source == SETTINGS else FIELDS)
+            check_name(name, (*FIELDS, *SETTINGS_ONLY) if source == SETTINGS else FIELDS)
         given = {name: value for name, value in fields.items() if value not in (None, "")}
         with blame("action"):
             self.action = choose(given.get("action", "limit"), ACTIONS)
@@ -116,7 +118,7 @@ class CompiledRule:
                 return Definition("0/s", mode=mode)  # never counted; it carries name and mode
             if "rate" not in given:
                 raise Invalid(gettext_noop("A rule that limits needs a rate, such as 100/m."))
-        arguments = {n: given[n] for n in (*LIMIT_FIELDS, "on_store_error") if n in given}
+        arguments = {n: given[n] for n in (*LIMIT_FIELDS, *SETTINGS_ONLY) if n in given}
         limit = Definition(**arguments, mode=mode)
         functions = [("rate", limit.rate_of), ("cost", limit.cost_of), ("count", limit.counts)]
         for field, function in *functions, *(("key", part.function) for part in limit.key.parts):

@@ -220,6 +220,24 @@ def test_a_block_neither_shuts_out_the_operator_nor_replaces_an_override(admin_c
     assert (Rule.objects.count(), Override.objects.get().rate) == (0, "99/m")
 
 
+def test_searching_for_a_secret_keeps_it_out_of_the_url(admin_client, blocked):
+    statuses("/k/", 1, HTTP_K="S3cret")
+    response = admin_client.post(f"{APP}live/search/", {"q": "S3cret"}, follow=True)
+    assert [each["usage"].limit for each in response.context["clients"]] == ["k"]
+    assert "s3cret" not in (response.redirect_chain[0][0] + response.text).lower()
+    assert admin_client.post(f"{APP}live/search/", {"q": "192.0.2.1"}).url.endswith("?q=192.0.2.1")
+
+
+def test_a_block_cannot_switch_on_an_allow_rule(blocked):
+    Rule.objects.create(name="open", action="allow", mode="off")
+    blocker = staff("block_clients")
+    blocker.post(f"{APP}live/block/", COUNTER | {"limit": "open", "client": "127.0.0.1"})
+    assert (
+        blocker.post(f"{APP}live/block/", COUNTER | {"client": "192.0.2.1:80"}).status_code == 400
+    )
+    assert (Override.objects.count(), Rule.objects.count()) == (0, 1)
+
+
 def test_the_live_page(each_store, admin_client, blocked):
     page = admin_client.get(f"{APP}live/", HTTP_X_FORWARDED_FOR="192.0.2.5").text
     for said in (

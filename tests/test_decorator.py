@@ -135,6 +135,7 @@ def test_a_preflight_is_free_but_other_options_count(serve):
     assert statuses("/a/", 2, method="options", headers=cors) == [200, 200]
     assert statuses("/a/", 1, method="post") == [200]
     assert statuses("/a/", 1, method="options", headers=cors, data="work") == [429]
+    assert statuses("/a/", 1, method="options", headers=cors | {"Authorization": "x"}) == [429]
     assert statuses("/b/", 2, method="options") == [200, 429]
 
 
@@ -224,6 +225,23 @@ class TestSeveralLimits:
     def test_one_name_twice_on_a_request_is_charged_once(self, each_store, serve, between):
         serve(a=ratelimit("9/m", name="n")(between(ratelimit("3/m", name="n")(ok))))
         assert statuses("/a/", 5) == [200, 200, 200, 429, 429]
+
+    def test_each_call_of_a_limited_function_is_charged(self, configure, serve, client):
+        configure(LIMITS=[{"name": "site", "rate": "99/m"}])
+        scarce, other = ratelimit("3/h")(ok), ratelimit("9/h")(ok)
+
+        def calling(request):
+            found = [each(request).status_code for each in [scarce] * 5 + [other]]
+            return HttpResponse(str(found))
+
+        serve(a=ratelimit("2/h")(calling))
+        assert client.get("/a/").text == "[200, 200, 200, 429, 429, 200]"
+        assert statuses("/a/", 2) == [200, 429]
+
+    def test_a_view_that_survives_a_refusal_is_still_charged(self, serve):
+        closed = ratelimit("0/h")(ok)
+        serve(a=ratelimit("2/h")(lambda request: closed(request) and HttpResponse()))
+        assert statuses("/a/", 3) == [200, 200, 429]
 
     def test_views_do_not_affect_each_other(self, ratelimits, serve):
         serve(a=ratelimit("5/h")(ok), b=ratelimit("100/2s")(ok))

@@ -4,7 +4,7 @@ from django.urls import include, path
 from rest_framework import throttling
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.decorators import action, api_view, authentication_classes
-from rest_framework.exceptions import AuthenticationFailed
+from rest_framework.exceptions import AuthenticationFailed, Throttled
 from rest_framework.response import Response
 from rest_framework.routers import SimpleRouter
 from rest_framework.views import APIView
@@ -84,6 +84,28 @@ def test_throttles_are_all_or_nothing(serve, client):
     assert admitted() == 2
     assert set(used().values()) == {2}
     assert client.get("/a/")["Retry-After"] == "3600"
+
+
+def test_a_view_that_raises_throttled_itself_is_charged(serve):
+    def get(self, request):
+        raise Throttled
+
+    serve(a=api(Throttle("9/m"), get=get))
+    statuses("/a/", 2)
+    assert list(used().values()) == [2]
+
+
+def test_unnamed_throttles_are_named_in_the_urlconfs_order(serve):
+    first, second = (Base.as_view(throttle_classes=[Throttle("9/m")]) for _ in range(2))
+    serve(a=first, b=second)
+    statuses("/b/", 1)
+    assert list(used()) == [(f"{__name__}.Base.throttle-2", ME)]
+
+
+def test_a_count_function_gets_the_frameworks_request_inside_the_middleware(serve):
+    Rule.objects.create(name="site", rate="9/m", mode="watch")
+    serve(a=api(Throttle("1/m", count=lambda request, response: "count" in request.query_params)))
+    assert statuses("/a/", 2) + statuses("/a/?count", 2) == [200, 200, 200, 429]
 
 
 def test_count_and_a_json_key(serve, client):

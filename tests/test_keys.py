@@ -119,3 +119,20 @@ def test_padding_a_form_with_a_large_upload_does_not_evade(settings, serve, clie
     serve(a=ratelimit("1/m", key="post:k")(ok))
     client.post("/a/", {"k": "bob"})
     assert client.post("/a/", {"k": "bob", "file": BytesIO(bytes(5000))}).status_code == 429
+
+
+def test_a_name_in_disguise_gains_one_quota_at_most(settings, serve, client):
+    settings.DATA_UPLOAD_MAX_MEMORY_SIZE = 1000
+    serve(a=ratelimit("1/m", key="post:k")(ok))
+    disguises = [
+        ('{"k": "+AGI-ob"}', "application/json; charset=utf-7"),
+        ('{"k": "b+AG8-b"}', "application/json; charset=utf-7"),
+        ('{"x": "&k=1&", "k": "bob"}', FORM),
+        ('{"x": "&k=2&", "k": "bob"}', FORM),
+        ('{"k": "bob"}' + " " * 2000, "application/json"),
+    ]
+    found = [
+        client.generic("POST", "/a/", *each, REMOTE_ADDR=f"192.0.2.{n}").status_code
+        for n, each in enumerate(disguises)
+    ]
+    assert found == [200, 429, 429, 429, 429]

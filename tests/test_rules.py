@@ -2,13 +2,18 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
 
 import pytest
 from asgiref.sync import SyncToAsync, async_to_sync
+from django.conf.urls.i18n import i18n_patterns
 from django.contrib.auth.models import Group, User
 from django.core.exceptions import ImproperlyConfigured, ValidationError
 from django.db import IntegrityError, transaction
 from django.test import AsyncClient, AsyncRequestFactory, Client
+from django.urls import path
+from django.utils import translation
+from django.views.decorators.csrf import csrf_exempt
 
 from ratelimit_window import Limit, ratelimit
 from ratelimit_window.middleware import RateLimitMiddleware
@@ -135,6 +140,25 @@ def test_watching_users_adds_no_vary_header(rules, admin_client):
     assert "Vary" not in admin_client.get("/ping/")
     assert list(used().values()) == [1]
     assert "Cookie" in admin_client.get("/admin/")["Vary"]
+
+
+def test_watching_leaves_a_large_upload_unread(settings, rules, serve, client):
+    def upload(request):
+        request.upload_handlers = []  # which fails once the body has been parsed
+        return ok(request)
+
+    settings.DATA_UPLOAD_MAX_MEMORY_SIZE = 1000
+    serve(a=csrf_exempt(upload))
+    rules({"mode": "watch", "rate": "1/m", "key": "post:k"})
+    assert client.post("/a/", {"k": "x", "file": BytesIO(bytes(5000))}).status_code == 200
+
+
+def test_a_url_name_in_any_language(settings, rules, serve):
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, "django.middleware.locale.LocaleMiddleware"]
+    serve(*i18n_patterns(path("in/", ok, name="in")))
+    rules({"url_name": "in", "rate": "1/m"})
+    with translation.override("en"):
+        assert statuses("/fr/in/", 1) + statuses("/de/in/", 1) == [200, 429]
 
 
 def test_start_and_expiry(ratelimits, rules):
@@ -297,3 +321,9 @@ class TestOverrides:
         assert "applies again: 50/d" in command("unset", "sms")
         command("unset", "sms")
         assert (sms.peek().quota, Override.objects.count()) == (9, 0)
+
+    @pytest.mark.parametrize("key", ["header:X-Real-IP", "header:X-Key", ("ip", "header:X-Key")])
+    def test_an_address_as_the_client(self, serve, key):
+        serve(a=ratelimit("0/m", name="a", key=key)(ok))
+        command("set", "a", "--mode", "off", "--client", "192.0.2.9")
+        assert statuses("/a/", 1, REMOTE_ADDR="192.0.2.9", HTTP_X_REAL_IP="192.0.2.9") == [200]

@@ -80,6 +80,7 @@ def test_a_secret_typed_into_the_file_is_stored_as_a_digest(load):
         ([SEARCH, {"name": "b", "rate": "5/hh"}], "rule 'b': rate: '5/hh' is not a rate"),
         ([SEARCH, SEARCH], "in the file twice"),
         ([SEARCH | {"pth": "/"}], "Did you mean: path?"),
+        ([SEARCH | {"key": "cookie:sessionid", "reveal": True}], "'reveal' is unknown"),
         ([SEARCH | {"key": "os.system"}], "only code may do"),
         ([SEARCH | {"group": "gone"}], "no group called 'gone'"),
         ([SEARCH | {"networks": []}], "names no network"),

@@ -87,7 +87,7 @@ class RuleAdmin(_Editor):
         (
             _("How many"),
             {
-                "fields": ("rate", "key", "cost", "count", "ban", "reveal"),
+                "fields": ("rate", "key", "cost", "count", "ban"),
                 "description": _("Only for a rule whose action is limit."),
             },
         ),
@@ -156,6 +156,7 @@ class OverrideAdmin(_Editor):
     list_display = ("limit", "who", "terms", "expires", "reason")
     list_filter = ("mode",)
     search_fields = ("limit", "reason")
+    search_help_text = _("A limit, a reason, an address, a username or a digest.")
     fieldsets = (
         (None, {"fields": ("limit", "client")}),
         (_("Instead"), {"fields": ("rate", "mode")}),

@@ -59,7 +59,6 @@ class RuleForm(ConfirmingForm):
             ),
             "cost": _("How much of the quota one request uses."),
             "ban": _("How long a client that goes over stays refused, like 15m."),
-            "reveal": _("Keep header, cookie and field values readable. Never do so for secrets."),
             "path": _("Exact, or with * for any text: /api/*. A trailing slash does not matter."),
             "url_name": _("As in the URLconf, with its namespace: admin:login."),
             "method": _("For example POST, PUT. GET takes in HEAD."),

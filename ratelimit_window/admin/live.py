@@ -1,7 +1,9 @@
 """The live page, and what an operator can do to a client from it."""
 
+import contextlib
 from hashlib import blake2b
 from typing import Any
+from urllib.parse import urlencode
 
 from django import forms
 from django.contrib import messages
@@ -21,7 +23,7 @@ from ..core.decision import whole_seconds
 from ..core.errors import Invalid
 from ..core.rates import MAX_SECONDS, format_wait
 from ..limits import MAX_NAME
-from ..operations import activity, counters, steering
+from ..operations import activity, counters, lookup, steering
 from ..operations.catalog import Catalog
 from ..stores.base import StoreError
 from . import drawings
@@ -48,6 +50,7 @@ class LivePage(Page):
         return [
             *super().get_urls(),
             path("figures/", guard(self.figures), name=f"{APP}_live_figures"),
+            path("search/", guard(require_POST(self.search)), name=f"{APP}_live_search"),
             path("reset/", guard(require_POST(self.reset)), name=f"{APP}_live_reset"),
             path("block/", guard(require_POST(self.block)), name=f"{APP}_live_block"),
         ]
@@ -87,6 +90,16 @@ class LivePage(Page):
             context["failure"] = str(error)
         return context
 
+    def search(self, request: HttpRequest) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        text, rows = request.POST.get("q", ""), []
+        with contextlib.suppress(StoreError):
+            rows = counters.top(
+                Catalog(), _CLIENTS, client=text.strip(), seconds=_SCAN_SECONDS
+            ).rows
+        return self._back(request, q=lookup.discreet(text, (row.client_id for row in rows)))
+
     def reset(self, request: HttpRequest) -> HttpResponse:
         target = _target(request, "reset_counters")
         try:
@@ -117,7 +130,7 @@ class LivePage(Page):
                 row = steering.block_address(client, seconds, reason)
                 said = gettext("Blocked %(who)s from the site for %(time)s.") % target
             else:
-                row = steering.block_client(target["limit"], client, seconds, reason)
+                row = steering.block_client(Catalog(), target["limit"], client, seconds, reason)
                 said = gettext("Blocked %(who)s on %(limit)s for %(time)s.") % target
         except Invalid as error:
             messages.error(request, error.translated(gettext))
@@ -128,16 +141,16 @@ class LivePage(Page):
             messages.success(request, said)
         return self._back(request)
 
-    def _back(self, request: HttpRequest) -> HttpResponse:
+    def _back(self, request: HttpRequest, **changed: str) -> HttpResponse:
         page = reverse(f"admin:{APP}_live_changelist", current_app=self.admin_site.name)
-        return HttpResponseRedirect(f"{page}?{request.GET.urlencode()}".rstrip("?"))
+        return HttpResponseRedirect(f"{page}?{urlencode(request.GET.dict() | changed)}".rstrip("?"))
 
 
 def _target(request: HttpRequest, permission: str) -> dict[str, Any]:
     if not may(request, permission):
         raise PermissionDenied
     form = _Target(request.POST)
-    if not form.is_valid():
+    if not form.is_valid() or not clients.is_client(form.cleaned_data["client"]):
         raise BadRequest("The form does not name a counter.")
     return form.cleaned_data | {"who": clients.display(form.cleaned_data["client"])}
 

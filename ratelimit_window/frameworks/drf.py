@@ -35,7 +35,9 @@ class GuardedThrottle(BaseThrottle):
         if not limits and not rules:
             return True
         # Reading through the framework's wrapper is slow, and only these need what it adds.
-        wrapped = rules or any(limit.calls_out or "post" in limit.key.kinds for limit in limits)
+        wrapped = rules or any(
+            limit.calls_out or limit.counts or "post" in limit.key.kinds for limit in limits
+        )
         subject = request if wrapped else request._request
         self._decision = decision = admit(subject, limits, getattr(view, "kwargs", None), rules)
         if "_ratelimit_decision" in vars(view) or not hasattr(view, "finalize_response"):
@@ -45,6 +47,7 @@ class GuardedThrottle(BaseThrottle):
             view._ratelimit_decision = decision
             view.finalize_response = partial(_finalize, view)
             view.raise_uncaught_exception = partial(_raise, view)
+            view.throttled = partial(_throttled, view)
         if decision.refused and responses.outcome(decision)[0] != 429:
             raise responses.drf_error(decision)
         return not decision.refused
@@ -57,16 +60,21 @@ def _finalize(view: Any, request: Any, response: Any, /, *args: Any, **kwargs: A
     decision = _detach(view)
     try:
         response = view.finalize_response(request, response, *args, **kwargs)
-        if decision.refused and not hasattr(response, "_has_been_logged"):  # not a decorator's
-            reporting.announce(request, decision)
-            # Another throttle may have the longer wait, which the framework has written.
-            written = "Retry-After" in response.headers
-            responses.mark(response, None if written else responses.outcome(decision)[1])
-        elif response.status_code == 429 and getattr(response, "exception", False):
-            decision.refused = True  # by another throttle: it must use none of our quota
+        if decision.refused and not decision.refusal:  # else a decorator has seen to it
+            decision.refusal = response.status_code
+            if decision.limited:
+                reporting.announce(request, decision)
+                # Another throttle may have the longer wait, which the framework has written.
+                written = "Retry-After" in response.headers
+                responses.mark(response, None if written else responses.outcome(decision)[1])
     finally:
         release(request, decision, response)
     return response
+
+
+def _throttled(view: Any, request: Any, wait: float | None) -> None:
+    view._ratelimit_decision.refused = True  # if by another throttle, it still uses no quota
+    type(view).throttled(view, request, wait)
 
 
 def _raise(view: Any, error: Exception) -> None:
@@ -75,7 +83,7 @@ def _raise(view: Any, error: Exception) -> None:
 
 
 def _detach(view: Any) -> Decision:
-    del view.finalize_response, view.raise_uncaught_exception
+    del view.finalize_response, view.raise_uncaught_exception, view.throttled
     return vars(view).pop("_ratelimit_decision")  # type: ignore[no-any-return]
 
 

@@ -55,7 +55,6 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("ban", models.CharField(blank=True, max_length=30, verbose_name="ban")),
-                ("reveal", models.BooleanField(default=False, verbose_name="reveal key values")),
                 ("path", models.CharField(blank=True, max_length=500, verbose_name="path")),
                 ("url_name", models.CharField(blank=True, max_length=200, verbose_name="URL name")),
                 ("method", models.CharField(blank=True, max_length=100, verbose_name="methods")),

@@ -1,6 +1,8 @@
 """From what an operator types to the clients that counters and overrides are kept under."""
 
 import contextlib
+import re
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,8 +13,9 @@ from django.db import Error as DatabaseError
 
 from .. import clients
 from ..core.errors import Invalid, gettext_noop
-from ..keys import SUBMITTED, Key
+from ..keys import SUBMITTED, Key, Part
 
+_ADDRESS_KEY = re.compile(r":.*((?<![a-z])ip(?![a-z])|forwarded|remote)", re.IGNORECASE)
 _JOINER = " + "  # as clients.display shows a key of several parts
 
 
@@ -21,7 +24,9 @@ class Search:
 
     def __init__(self, text: str) -> None:
         text = text.strip()
-        self.clients = _meanings(text)
+        words = text.split()
+        digests = words and all(map(clients.DIGEST.fullmatch, words))  # as `discreet` writes them
+        self.clients = set(words) if digests else _meanings(text)
         self._parts = (
             [_meanings(part) for part in text.split(_JOINER, 5)] if _JOINER in text else []
         )
@@ -35,16 +40,35 @@ class Search:
         return not self.clients.isdisjoint(parts)
 
 
+def discreet(text: str, revealed: Iterable[str]) -> str:
+    """The same search in a form that can go in a URL, where a token would be logged."""
+    text = text.strip()
+    is_public = (
+        clients.is_client(text)
+        or clients.of_address(text)
+        or find_user(text.removeprefix(clients.USER))
+    )
+    shown = {part for each in revealed for part in each.split(clients.SEPARATOR)}
+    if (
+        is_public
+        or not text
+        or any(each[0] == clients.REVEALED for each in _meanings(text) & shown)
+    ):
+        return text
+    values = {each for part in (text, *text.split(_JOINER, 5)) for each in _meanings(part.strip())}
+    return " ".join(sorted(filter(clients.DIGEST.fullmatch, values)))
+
+
 def client_for(key: Key, text: str) -> str:
     """The one client that the text means under a key. Raises Invalid if it can mean none."""
     text = text.strip()
     pieces = text.split(_JOINER)
     if len(pieces) == len(key.parts) > 1:
-        kinds = [frozenset([part.kind]) for part in key.parts]
+        alone = [[part] for part in key.parts]
         return clients.combine(
-            [_one(*each, key.reveal) for each in zip(kinds, pieces, strict=True)]
+            [_one(*each, key.reveal) for each in zip(alone, pieces, strict=True)]
         )
-    return text and _one(key.kinds, text, key.reveal)
+    return text and _one(key.parts, text, key.reveal)
 
 
 def find_user(name: str) -> Any:
@@ -71,13 +95,18 @@ def usernames(some_clients: list[str]) -> dict[str, str]:
     return {}
 
 
-def _one(kinds: frozenset[str], text: str, reveal: bool) -> str:
+def _one(parts: list[Part], text: str, reveal: bool) -> str:
+    kinds = {part.kind for part in parts}
     values = kinds - {"ip", "user", "global"}
     if text.startswith(clients.USER) and kinds & {"user", "callable"}:
         return text if usernames([text]) else _user(text.removeprefix(clients.USER))
     if clients.DIGEST.fullmatch(text) and values:
         return text
-    if (address := clients.of_address(text)) and kinds - {"callable", "global"}:
+    # An address is a value like any other to a function, or to a key like header:X-Real-IP.
+    takes_addresses = (
+        p.kind in ("callable", "global") or _ADDRESS_KEY.search(p.text) for p in parts
+    )
+    if (address := clients.of_address(text)) and not all(takes_addresses):
         return address
     if "user" in kinds and (not values or find_user(text)):
         return _user(text)

@@ -105,10 +105,14 @@ def block_address(network: str, seconds: int, reason: str) -> Rule:
     return rule
 
 
-def block_client(limit: str, client_id: str, seconds: int, reason: str) -> Override:
+def block_client(
+    catalog: Catalog, limit: str, client_id: str, seconds: int, reason: str
+) -> Override:
     """From one limit, by an override."""
     override = Override(limit=limit, client=client_id, rate="0/s", mode="enforce", reason=reason)
     override.expires = after(seconds)
+    catalog.get(limit)
+    check_fits(catalog, override)
     override.full_clean()
     if any(each.rate != override.rate and not each.expired for each in override.rivals()):
         message = gettext_noop(

@@ -175,7 +175,7 @@ def _value(model: Any, name: str, value: Any) -> Any:
             return column.get_default()
         if isinstance(column, models.DateTimeField):
             return steering.to_datetime(moment(str(value)))
-        if isinstance(value, list | dict | float) or (isinstance(value, bool) and name != "reveal"):
+        if isinstance(value, list | dict | float | bool):
             raise Invalid(gettext_noop("%(value)s is the wrong kind of value."), value)
         if isinstance(value, int) and isinstance(column, models.CharField | models.TextField):
             value = str(value)
