@@ -1,7 +1,7 @@
 """How a throttle of REST framework joins the request path."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from types import MethodType
 from typing import Any
 
 from django.core.checks import CheckMessage, Error
@@ -35,19 +35,19 @@ class GuardedThrottle(BaseThrottle):
         if not limits and not rules:
             return True
         # Reading through the framework's wrapper is slow, and only these need what it adds.
-        wrapped = rules or any(
-            limit.calls_out or limit.counts or "post" in limit.key.kinds for limit in limits
-        )
-        subject = request if wrapped else request._request
+        subject = request if rules else request._request
+        for limit in limits:
+            if limit.calls_out or limit.counts or "post" in limit.key.kinds:
+                subject = request
         self._decision = decision = admit(subject, limits, getattr(view, "kwargs", None), rules)
-        if "_ratelimit_decision" in vars(view) or not hasattr(view, "finalize_response"):
+        if hasattr(view, "_ratelimit_decision") or not hasattr(view, "finalize_response"):
             release(request, decision, None)
         else:
             # Stay inside the decision until there is a response to judge and to put headers on.
             view._ratelimit_decision = decision
-            view.finalize_response = partial(_finalize, view)
-            view.raise_uncaught_exception = partial(_raise, view)
-            view.throttled = partial(_throttled, view)
+            view.finalize_response = MethodType(_finalize, view)
+            view.raise_uncaught_exception = MethodType(_raise, view)
+            view.throttled = MethodType(_throttled, view)
         if decision.refused and responses.outcome(decision)[0] != 429:
             raise responses.drf_error(decision)
         return not decision.refused
@@ -83,8 +83,10 @@ def _raise(view: Any, error: Exception) -> None:
 
 
 def _detach(view: Any) -> Decision:
+    decision: Decision = view._ratelimit_decision
     del view.finalize_response, view.raise_uncaught_exception, view.throttled
-    return vars(view).pop("_ratelimit_decision")  # type: ignore[no-any-return]
+    del view._ratelimit_decision
+    return decision
 
 
 def _setting(view: Any, name: str) -> Any:

@@ -7,6 +7,8 @@ PARTS = {
     "local": ["calls", "local"],
     "redis": ["calls", "redis"],
     "memcached": ["calls", "memcached"],
+    "local-layers": ["layers", "local"],
+    "redis-layers": ["layers", "redis"],
     "scale": ["scale"],
     "http": ["http"],
     "tools": ["tools"],

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import os
 import sys
 from functools import reduce
 
@@ -116,10 +117,9 @@ def compare(store, limiters, forget):
     from ratelimit_window.models import Rule
 
     calls = 400 if store == "local" else 200
-    half = "-" if store == "memcached" else "0.50"
     heading(f"Store: {store}. Microseconds added.", "Case", "ours", *PEERS, "Ratio", "Target")
 
-    def run(case, build, clients, target=half, admitted=True, bare=None, only=limiters):
+    def run(case, build, clients, target="0.50", admitted=True, bare=None, only=limiters):
         forget()
         views = {name: build(limiters[name]) for name in only}
         bare = bare or build(lambda rate: lambda view: view)
@@ -138,9 +138,9 @@ def compare(store, limiters, forget):
     for version in (4, 6) if store == "local" else (4,):
         run(f"Returning client, IPv{version}", plain, returning(version=version))
         run(f"New client, IPv{version}", plain, new(version))
-        target = "0.10" if store == "redis" else half
+        target = "0.10" if store == "redis" else "0.50"
         run(f"Refused, IPv{version}", exhausted, returning(20, version), target, admitted=False)
-    run("Three limits", stacked, returning(), "-" if store == "memcached" else "0.33")
+    run("Three limits", stacked, returning(), "0.33")
     run("`method_decorator`", lambda limiter: class_view(limiter(ROOMY)), returning())
     with_async = [name for name in ("ours", *PEERS[2:]) if name in limiters]
     run("Async view", lambda limiter: limiter(ROOMY)(new_view(True)), returning(), only=with_async)
@@ -189,20 +189,29 @@ def compare_drf(calls):
         row(rate, *times.values(), f"{times['ours'] / times['its own']:.2f}", "0.50")
 
 
-def main(store):
-    with {"local": contextlib.nullcontext, "redis": Redis, "memcached": Memcached}[
-        store
-    ]() as server:
-        memory = {
-            "BACKEND": "django.core.cache.backends.locmem.LocMemCache",
-            "OPTIONS": {"MAX_ENTRIES": 10**6},
-        }
+@contextlib.contextmanager
+def started(store):
+    """Django and every limiter on one store. Gives the server, if there is one."""
+    # On two cores of a virtual machine, waking the server takes from 20 to 80 µs by chance.
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    kind = {"local": contextlib.nullcontext, "redis": Redis, "memcached": Memcached}[store]
+    memory = {
+        "BACKEND": "django.core.cache.backends.locmem.LocMemCache",
+        "OPTIONS": {"MAX_ENTRIES": 10**6},
+    }
+    with kind() as server:
         start_django(
             CACHES={"default": server.cache() if server else memory},
             RATELIMIT_BACKEND="redis" if store == "redis" else "memory",
             RATELIMIT_REDIS={"host": "127.0.0.1", "port": server and server.port},
             RATELIMIT_TRUSTED_PROXIES=[],
         )
+        yield server
+
+
+def main(store):
+    with started(store) as server:
         compare(store, *decorators(store, server))
         if store != "memcached":
             compare_drf(300)

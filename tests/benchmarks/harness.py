@@ -85,8 +85,11 @@ def request(meta):
 def batch(view, requests):
     """Microseconds a call, and how many were admitted."""
 
+    count = len(requests)
+
+    # Each request is let go after its call, as a server does, with all that hangs on it.
     async def awaiting():
-        return [(await view(each)).status_code for each in requests]
+        return [(await view(requests.pop())).status_code for _ in range(count)]
 
     time.sleep(0.015)  # one peer tidies up in a timer thread, which must not run on our time
     gc.collect()
@@ -94,8 +97,8 @@ def batch(view, requests):
     if inspect.iscoroutinefunction(view):
         statuses = _loop.run_until_complete(awaiting())
     else:
-        statuses = [view(each).status_code for each in requests]
-    return (time.perf_counter() - started) / len(requests) * 1e6, statuses.count(200)
+        statuses = [view(requests.pop()).status_code for _ in range(count)]
+    return (time.perf_counter() - started) / count * 1e6, statuses.count(200)
 
 
 def added(views, bare, clients, admitted=True, calls=CALLS, rounds=ROUNDS):
