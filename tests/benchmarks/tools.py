@@ -66,6 +66,7 @@ def looking(store, cache, sizes):
             row(
                 store,
                 f"{size:,}",
+                timed(lambda: site.ratelimit("status")),
                 top,
                 timed(page) + " (partial)" * partial,
                 float(site.shell(STALL)),
@@ -142,9 +143,9 @@ for slot in range({slots}):
 
 if __name__ == "__main__":
     with Redis() as redis:
-        columns = "`top`, s", "Live page, s", "Longest hit meanwhile, ms"
+        columns = "`status`, s", "`top`, s", "Live page, s", "Longest hit meanwhile, ms"
         heading(
-            "Looking at live counters. `top` includes starting Python and Django.",
+            "Looking at live counters. A command includes starting Python and Django.",
             "Store",
             "Counters",
             *columns,
