@@ -111,11 +111,24 @@ class Rule(models.Model):
 
     def tidy(self, taken: Container[str], groups: Container[str]) -> None:
         """Validate, and give each field its usual spelling."""
-        with as_validation_error():
-            rule = self.compile(taken)
-            with blame("group"):
-                if rule.group and rule.group not in groups:
-                    raise Invalid(gettext_noop("There is no group called %(value)s."), rule.group)
+        fields = {name: getattr(self, name) for name in FIELDS}
+        errors: dict[str, Any] = {}
+        while True:
+            try:
+                rule = compile_stored(fields, taken)
+                with blame("group"):
+                    if rule.group and rule.group not in groups:
+                        message = gettext_noop("There is no group called %(value)s.")
+                        raise Invalid(message, rule.group)
+                break
+            except Invalid as error:
+                if (field := error.field or NON_FIELD_ERRORS) in errors:
+                    break
+                errors[field] = error.translated(gettext)
+                # Put something valid in its place, to find the next mistake too.
+                fields[field] = {"name": "-", "rate": "1/s"}.get(field)
+        if errors:
+            raise ValidationError(errors)
         limit = rule.limit
         if rule.action == "limit":
             self.rate, self.key = limit.rate, str(limit.key)

@@ -9,7 +9,7 @@ from django.http import HttpRequest
 from django.urls import Resolver404, ResolverMatch, URLResolver, get_resolver
 from django.utils.translation import get_language, get_language_from_path, override
 
-_MAX_REMEMBERED = 300  # characters of a path
+MAX_REMEMBERED_PATH = 300  # characters
 
 
 class Route(NamedTuple):
@@ -27,7 +27,7 @@ def resolve(request: HttpRequest, append_slash: bool = False) -> ResolverMatch |
     if request.resolver_match or not hasattr(settings, "ROOT_URLCONF"):
         return request.resolver_match
     path = request.path_info + "/" if append_slash else request.path_info
-    look_up = _resolve if len(path) <= _MAX_REMEMBERED else _resolve.__wrapped__
+    look_up = _resolve if len(path) <= MAX_REMEMBERED_PATH else _resolve.__wrapped__
     return look_up(resolver_of(request), path, get_language())
 
 

@@ -34,7 +34,6 @@ SETTINGS, DATABASE = "settings", "rule"
 NO_NETWORK = gettext_noop("This names no network. Add one, or leave it out.")
 
 _HOST = re.compile(r"\.?[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\]")
-_MAX_REMEMBERED = 300  # characters of a path
 
 
 class CompiledRule:
@@ -158,7 +157,9 @@ class Matcher:
         path = request.path_info
         if self._all_have_paths and self._paths.segments.isdisjoint(path.split("/")):
             return ()
-        found, settled = (self._remembered if len(path) <= _MAX_REMEMBERED else self._by_path)(path)
+        found, settled = (
+            self._remembered if len(path) <= routes.MAX_REMEMBERED_PATH else self._by_path
+        )(path)
         if settled:
             return found
         near = self.near(request)
@@ -170,8 +171,11 @@ class Matcher:
         return [rule for rule in found if not rule.mismatch(request, rule in near)]
 
     def near(self, request: HttpRequest) -> frozenset[CompiledRule]:
-        """The rules that have a network with the request's address in it."""
-        return self._networks.get(proxies.address(request) if self._has_networks else None)
+        return self.around(proxies.address(request) if self._has_networks else None)
+
+    def around(self, address: bytes | None) -> frozenset[CompiledRule]:
+        """The rules that have a network with the address in it."""
+        return self._networks.get(address)
 
     def _by_path(self, path: str) -> tuple[list[CompiledRule], bool]:
         found = self._paths.get(path) + self._rest

@@ -249,3 +249,33 @@ def test_the_live_page(each_store, admin_client, blocked):
         assert said in page
     assert "seen as address <strong>127.0.0.1" in page
     assert "No live counters match" in admin_client.get(f"{APP}live/", {"q": "192.0.2.2"}).text
+
+
+def test_the_limits_page_links_to_a_new_rule(admin_client):
+    assert "Add rule</a>" in admin_client.get(f"{APP}limits/").text
+
+
+def test_every_mistake_in_a_rule_is_shown_at_once(admin_client):
+    typos = {"rate": "5/month", "key": "usr", "method": "GTE", "path": "ping"}
+    response = admin_client.post(f"{APP}rule/add/", RULE | typos)
+    assert response.context["adminform"].form.errors.keys() == typos.keys()
+
+
+def test_searching_for_a_client_of_several_parts(admin_client, serve):
+    serve(k=ratelimit("1/m", name="k", key=("ip", "header:K"))(ok))
+    for value in "S3cret", "other":
+        statuses("/k/", 1, HTTP_K=value)
+    response = admin_client.post(f"{APP}live/search/", {"q": "127.0.0.1 + S3cret"}, follow=True)
+    assert len(response.context["clients"]) == 1
+    assert "s3cret" not in response.redirect_chain[0][0].lower()
+
+
+def test_a_blocked_client_can_still_be_found(admin_client, blocked):
+    admin_client.post(f"{APP}live/block/", COUNTER)
+    assert "blocks this address until" in admin_client.get(f"{APP}live/?q=192.0.2.1").text
+
+
+def test_one_click_cannot_block_everyone(admin_client, blocked):
+    response = admin_client.post(f"{APP}live/block/", COUNTER | {"client": "global"}, follow=True)
+    assert "To refuse them all" in response.text
+    assert not Override.objects.exists()

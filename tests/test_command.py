@@ -1,6 +1,7 @@
 """top, show, reset, status, list, explain and set; and the totals behind them."""
 
 import time
+from io import StringIO
 
 import pytest
 from django.contrib.auth.models import User
@@ -163,3 +164,41 @@ def test_prometheus(each_store, traffic):
     assert registry.get_sample_value("ratelimit_window_requests_total", labels) == 2
     assert registry.get_sample_value("ratelimit_window_store_up") == 1
     assert {n for m in registry.collect() for s in m.samples for n in s.labels} == set(labels)
+
+
+def remarks(*words):
+    errors = StringIO()
+    command(*words, stderr=errors)
+    return errors.getvalue()
+
+
+def test_a_client_with_too_little_left_for_the_cost_is_blocked(each_store, serve):
+    serve(a=ratelimit("5/h", name="a", cost=2)(ok))
+    assert statuses("/a/", 3) == [200, 200, 429]
+    for words in ("top", "--blocked"), ("show", "127.0.0.1"):
+        assert brief(data(*words)) == [("a", "127.0.0.1", 4, 5, True)]
+
+
+def test_blocks_by_override_and_by_rule_are_shown(traffic, ratelimits):
+    command("set", "b", "--rate", "0/s", "--client", "Ann", "--for", "2h")
+    [row] = data("top", "--blocked", "--limit", "b")
+    assert (row["user"], row["quota"], row["retry_after"]) == ("Ann", 0, 7200)
+    assert "An override refuses this client on b until" in remarks("reset", "Ann")
+    assert "An override refuses this client on b until" in remarks("show", "Ann")
+    Rule.objects.create(name="shut", action="block", networks="192.0.2.0/24")
+    assert remarks("show", "192.0.2.1") == "The rule shut blocks this address with no expiry.\n"
+    ratelimits.advance("2h")
+    assert remarks("show", "Ann") == ""
+
+
+def test_set_names_its_catches(serve, tmp_path):
+    serve(a=ratelimit("3/m", name="a")(ok), b=ratelimit("3/m", name="b", block=False)(ok))
+    assert remarks("set", "a", "--rate", "1/m") == ""
+    assert "no count and no ban" in remarks("set", "a", "--rate", "1/h")
+    assert "block=False" in remarks("set", "b", "--mode", "enforce")
+    assert "block=False" in command("list")
+    with pytest.raises(CommandError, match="needs a unit"):
+        command("set", "a", "--rate", "1/m", "--for", "2")
+    file = tmp_path / "rules.json"
+    file.write_text('{"version": 1, "rules": [], "overrides": [{"limit": "typo", "rate": "1/m"}]}')
+    assert "No limit called typo" in remarks("import", file, "--dry-run")

@@ -183,7 +183,7 @@ def test_rule_files(rule, override):
     file = io.BytesIO(json.dumps({"version": 1, "rules": rules, "overrides": overrides}).encode())
     with contextlib.suppress(transfer.BadFile):
         transfer.import_file(file, prune=True)
-        assert transfer.import_file(io.BytesIO(transfer.export()[0].encode())) == []
+        assert transfer.import_file(io.BytesIO(transfer.export()[0].encode()))[0] == []
 
 
 @fuzz

@@ -23,7 +23,7 @@ from ..core.decision import whole_seconds
 from ..core.errors import Invalid
 from ..core.rates import MAX_SECONDS, format_wait
 from ..limits import MAX_NAME
-from ..operations import activity, counters, lookup, steering
+from ..operations import activity, counters, lookup, notes, steering
 from ..operations.catalog import Catalog
 from ..stores.base import StoreError
 from . import drawings
@@ -74,6 +74,7 @@ class LivePage(Page):
             "ignores_proxy": site.conf.trusted_proxies is None
             and site.conf.proxy_header in request.META,
             "blocks": _BLOCKS,
+            "notes": list(notes.on_client(catalog, search)) if search else [],
             "failure": "",
         }
         try:

@@ -43,16 +43,16 @@ def table(
     return drawn
 
 
-def counters(top: Top, bars: bool, clear_in: Sequence[int] = ()) -> RenderableType:
+def counters(top: Top, bars: bool, empty_in: Sequence[int] = ()) -> RenderableType:
     if not top.rows:
         return line(gettext("No live counters match."))
     headings = [gettext("Limit"), gettext("Client"), gettext("Used"), gettext("Rate"), ""]
-    headings += [gettext("Free in"), *[gettext("Empty in")] * bool(clear_in)]
+    headings += [gettext("Free in"), *[gettext("Empty in")] * bool(empty_in)]
     rows = [
         [row.limit, _who(row), row.used, row.rate, _bar(row) if bars else "", _free_in(row)]
         for row in top.rows
     ]
-    for row, seconds in zip(rows, clear_in, strict=False):
+    for row, seconds in zip(rows, empty_in, strict=False):
         row.append(format_wait(seconds))
     drawn = table(headings, rows, right=[2])
     return Group(drawn, line(note, "dim")) if (note := cut_short(top)) else drawn

@@ -10,7 +10,7 @@ from django.utils import timezone
 from django.utils.formats import date_format
 from django.utils.translation import gettext
 
-from .. import runtime, stored
+from .. import clients, runtime, stored
 from ..core import clock
 from ..core.errors import Invalid, check_name, gettext_noop
 from ..core.rates import MAX_QUOTA, format_rates
@@ -18,7 +18,7 @@ from ..core.windows import Window
 from ..limits import Definition
 from ..naming import limits_in_code
 from ..rules import DATABASE, SETTINGS, CompiledRule
-from ..snapshot import EVERYONE, Snapshot
+from ..snapshot import EVERYONE, CompiledOverride, Snapshot
 from ..stores.base import Counter, StoreError
 
 
@@ -51,7 +51,7 @@ class Catalog:
         """Learn of a limit from its counter: a `Limit` in a module that only a task imports."""
         if counter.name not in self.limits:
             rate = counter.quota, counter.period // 1000
-            limit = Definition(rate, key=str, reveal=counter.client.startswith("="))
+            limit = Definition(rate, key=str, reveal=counter.client.startswith(clients.REVEALED))
             with contextlib.suppress(Invalid):
                 self.limits[counter.name] = limit.named(counter.name, gettext("another process"))
 
@@ -85,14 +85,23 @@ class Catalog:
         rates, mode = self.snapshot.terms(limit, client)
         return limit.windows_for(rates or limit.rates, "enforce" if mode == "off" else mode)
 
-    def lowest_quota(self, name: str) -> int:
-        """No client of the limit has less."""
+    def closed_by(self, name: str, client: str) -> CompiledOverride | None:
+        """The override that enforces a quota of zero on the client, if one does."""
+        limit = self.limits.get(name)
+        if limit and self.snapshot.terms(limit, client)[1] != "enforce":
+            return None
+        rated = [each for each in self.snapshot.in_force(name, client) if each.rates]
+        return rated[-1] if rated and not all(rate.quota for rate in rated[-1].rates) else None
+
+    def least_to_block(self, name: str) -> int:
+        """No client of the limit is out of room with a lower count."""
         limit, overrides = self.limits.get(name), self.snapshot.overrides.get(name, {})
         rates = [
             limit.rates if limit else (),
             *(each.rates for layers in overrides.values() for each in layers),
         ]
-        return min((rate.quota for each in rates for rate in each), default=MAX_QUOTA)
+        quota = min((rate.quota for each in rates for rate in each), default=MAX_QUOTA)
+        return quota - (limit.cost if limit else 1) + 1
 
     def entries(self) -> list[Entry]:
         entries = [self.entry(limit) for limit in self.limits.values()]
@@ -108,6 +117,8 @@ class Catalog:
         rates, mode = self.snapshot.terms(limit, EVERYONE)
         defined = limit.rate if action == "limit" else ""
         remarks = [self._overridden(limit, defined), _schedule(rule) if rule else ""]
+        if not limit.block:
+            remarks.append(gettext("block=False: only the view can refuse"))
         by_client = self.snapshot.overrides.get(limit.name, {})
         return Entry(
             name=limit.name,

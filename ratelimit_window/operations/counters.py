@@ -8,11 +8,14 @@ from functools import cache
 from operator import itemgetter
 from typing import NamedTuple
 
+from django.utils.translation import gettext
+
 from .. import clients, runtime
+from ..core import clock
 from ..core.decision import whole_seconds
 from ..core.rates import Rate
-from ..core.windows import Charge, Window
-from ..stores.base import Counter
+from ..core.windows import NEVER, Charge, Window
+from ..stores.base import Counter, StoreError
 from ..totals import batches
 from .catalog import Catalog
 from .lookup import Search, usernames
@@ -54,7 +57,7 @@ def top(
     """Blocked clients first, then the fullest counters."""
     started, partial = time.monotonic(), False
     found: dict[tuple[str, int, str], Counter] = {}
-    lowest = cache(catalog.lowest_quota)  # a limit may have been tightened since the last hit
+    lowest = cache(catalog.least_to_block)  # a limit may have been tightened since the last hit
     for batch in _find(catalog, limit, client):
         if blocked:
             batch = [each for each in batch if each.wait or each.used >= lowest(each.name)]  # noqa: PLW2901
@@ -95,9 +98,15 @@ def reset_exactly(catalog: Catalog, limit: str, client_id: str, period: int) -> 
 
 
 def forget(counters: list[tuple[Window, str]]) -> None:
-    store = runtime.store()
+    store, failure = runtime.store(), None
     for batch in batches(counters):
-        store.reset(batch)
+        try:
+            store.reset(batch)
+        except StoreError as error:  # go on: each call also clears this host's stand-in
+            failure = error
+    if failure:
+        said = gettext("Only the counts that this host keeps during an outage were reset.")
+        raise StoreError(f"{failure} {said}" if store.primary.remote else str(failure))
 
 
 def _find(catalog: Catalog, limit: str | None, client: str) -> Iterator[list[Counter]]:
@@ -108,7 +117,7 @@ def _find(catalog: Catalog, limit: str | None, client: str) -> Iterator[list[Cou
     # Known limits can be asked directly, so the answer does not hang on a full scan.
     yield _peek(
         [
-            (window, who, 1)
+            (window, who, each.cost)
             for each in catalog.counting()
             if limit in (None, each.name)
             for who in search.clients
@@ -139,8 +148,11 @@ def _under_current_terms(catalog: Catalog, counters: list[Counter]) -> list[Coun
         limit = catalog.limits.get(counter.name)
         windows = catalog.windows(limit, counter.client) if limit else ()
         window = next((each for each in windows if each.period == counter.period), None)
-        if window and window.quota != counter.quota:
-            changed.append((window, counter.client, 1))
+        if override := catalog.closed_by(counter.name, counter.client):
+            wait = max(override.expires - clock.now(), 1) if override.expires else NEVER
+            same.append(counter._replace(quota=0, wait=wait))
+        elif limit and window and (window.quota != counter.quota or limit.cost > 1):
+            changed.append((window, counter.client, limit.cost))
         elif window or not limit or not catalog.snapshot.terms(limit, counter.client)[0]:
             same.append(counter)  # else an override has put another period in its place
     return same + _peek(changed)

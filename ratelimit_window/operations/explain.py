@@ -20,7 +20,7 @@ from ..limits import METHODS, Definition
 from ..naming import limits_of
 from ..rules import CompiledRule
 from .catalog import Catalog
-from .lookup import find_user
+from .lookup import get_user
 from .sentences import sentence
 
 
@@ -85,9 +85,7 @@ def make_request(path: str, method: str, address: str, username: str) -> WSGIReq
     )
     with blame("user"):
         if username.strip():
-            request.user = find_user(username.strip())
-            if request.user is None:
-                raise Invalid(gettext_noop("There is no user called %(value)s."), username)
+            request.user = get_user(username.strip())
         elif apps.is_installed("django.contrib.auth"):
             from django.contrib.auth.models import AnonymousUser
 

@@ -24,9 +24,7 @@ class Search:
 
     def __init__(self, text: str) -> None:
         text = text.strip()
-        words = text.split()
-        digests = words and all(map(clients.DIGEST.fullmatch, words))  # as `discreet` writes them
-        self.clients = set(words) if digests else _meanings(text)
+        self.clients = _meanings(text)
         self._parts = (
             [_meanings(part) for part in text.split(_JOINER, 5)] if _JOINER in text else []
         )
@@ -40,23 +38,23 @@ class Search:
         return not self.clients.isdisjoint(parts)
 
 
-def discreet(text: str, revealed: Iterable[str]) -> str:
-    """The same search in a form that can go in a URL, where a token would be logged."""
+def discreet(text: str, found: Iterable[str]) -> str:
+    """The search that found these clients, fit for a URL, where a token would be logged."""
+    shown = {part for each in found for part in each.split(clients.SEPARATOR)}
+
+    def hide(part: str) -> str:
+        meanings = _meanings(part)
+        is_public = (
+            not part
+            or clients.is_client(part)
+            or clients.of_address(part)
+            or find_user(part.removeprefix(clients.USER))
+            or any(each[0] == clients.REVEALED for each in meanings & shown)
+        )
+        return part if is_public else " ".join(sorted(filter(clients.DIGEST.fullmatch, meanings)))
+
     text = text.strip()
-    is_public = (
-        clients.is_client(text)
-        or clients.of_address(text)
-        or find_user(text.removeprefix(clients.USER))
-    )
-    shown = {part for each in revealed for part in each.split(clients.SEPARATOR)}
-    if (
-        is_public
-        or not text
-        or any(each[0] == clients.REVEALED for each in _meanings(text) & shown)
-    ):
-        return text
-    values = {each for part in (text, *text.split(_JOINER, 5)) for each in _meanings(part.strip())}
-    return " ".join(sorted(filter(clients.DIGEST.fullmatch, values)))
+    return _JOINER.join(map(hide, [text] if _meanings(text) & shown else text.split(_JOINER, 5)))
 
 
 def client_for(key: Key, text: str) -> str:
@@ -75,6 +73,12 @@ def find_user(name: str) -> Any:
     """By username, in any letter case if that leaves one. None if there is no such user."""
     users = _users(name, "exact") or _users(name, "iexact")
     return users[0] if len(users) == 1 else None
+
+
+def get_user(name: str) -> Any:
+    if user := find_user(name):
+        return user
+    raise Invalid(gettext_noop("There is no user called %(value)s."), name)
 
 
 def usernames(some_clients: list[str]) -> dict[str, str]:
@@ -103,10 +107,8 @@ def _one(parts: list[Part], text: str, reveal: bool) -> str:
     if clients.DIGEST.fullmatch(text) and values:
         return text
     # An address is a value like any other to a function, or to a key like header:X-Real-IP.
-    takes_addresses = (
-        p.kind in ("callable", "global") or _ADDRESS_KEY.search(p.text) for p in parts
-    )
-    if (address := clients.of_address(text)) and not all(takes_addresses):
+    as_values = (p.kind in ("callable", "global") or _ADDRESS_KEY.search(p.text) for p in parts)
+    if (address := clients.of_address(text)) and not all(as_values):
         return address
     if "user" in kinds and (not values or find_user(text)):
         return _user(text)
@@ -119,12 +121,12 @@ def _one(parts: list[Part], text: str, reveal: bool) -> str:
 
 
 def _user(name: str) -> str:
-    if user := find_user(name):
-        return clients.of_user(user.pk)
-    raise Invalid(gettext_noop("There is no user called %(value)s."), name)
+    return clients.of_user(get_user(name).pk)
 
 
 def _meanings(text: str) -> set[str]:
+    if (words := text.split()) and all(map(clients.DIGEST.fullmatch, words)):  # from `discreet`
+        return set(words)
     spellings = text, clients.normalise(text)
     found = {clients.of_value(value, reveal) for value in spellings for reveal in (True, False)}
     if clients.is_client(text):

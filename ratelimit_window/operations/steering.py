@@ -8,6 +8,7 @@ from django.db import router, transaction
 from django.utils import timezone
 from django.utils.text import slugify
 
+from .. import clients
 from ..core import clock
 from ..core.errors import Invalid, blame, choose, gettext_noop
 from ..limits import MODES
@@ -109,9 +110,11 @@ def block_client(
     catalog: Catalog, limit: str, client_id: str, seconds: int, reason: str
 ) -> Override:
     """From one limit, by an override."""
+    if client_id == clients.GLOBAL:
+        raise Invalid(gettext_noop("This counter is everyone's. To refuse them all, override it."))
     override = Override(limit=limit, client=client_id, rate="0/s", mode="enforce", reason=reason)
     override.expires = after(seconds)
-    catalog.get(limit)
+    catalog.get(limit)  # raises if there is no such limit
     check_fits(catalog, override)
     override.full_clean()
     if any(each.rate != override.rate and not each.expired for each in override.rivals()):

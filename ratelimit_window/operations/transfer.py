@@ -18,7 +18,8 @@ from ..rules import FIELDS, NO_NETWORK, moment
 from ..snapshot import OVERRIDE_FIELDS
 from . import steering
 from .catalog import Catalog
-from .lookup import find_user, usernames
+from .lookup import get_user, usernames
+from .notes import on_override
 
 VERSION = 1
 MAX_BYTES = 10_000_000
@@ -79,9 +80,12 @@ def difference(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any,
     return {n: (old.get(n), new.get(n)) for n in {**old, **new} if old.get(n) != new.get(n)}
 
 
-def import_file(file: BinaryIO, prune: bool = False, dry_run: bool = False) -> list[Change]:
-    """Apply all of the file or, raising BadFile, none of it."""
+def import_file(
+    file: BinaryIO, prune: bool = False, dry_run: bool = False
+) -> tuple[list[Change], list[str]]:
+    """Apply all of the file or, raising BadFile, none of it. Gives the changes, and notes."""
     document = _parse(file)
+    notes: set[str] = set()
     with transaction.atomic(router.db_for_write(Rule)):
         changes = []
         if "rules" in document:
@@ -92,8 +96,9 @@ def import_file(file: BinaryIO, prune: bool = False, dry_run: bool = False) -> l
             catalog = Catalog()  # after the rules, which the overrides may be for
             rows = _rows(Override, document["overrides"], lambda row: _tidy_override(row, catalog))
             changes += _apply(Override, rows, prune)
+            notes = {note for row in rows.values() for note in on_override(catalog, row)}
         transaction.set_rollback(dry_run, router.db_for_write(Rule))
-    return changes
+    return changes, sorted(notes)
 
 
 def _parse(file: BinaryIO) -> dict[str, Any]:
@@ -194,9 +199,7 @@ def _tidy_override(override: Override, catalog: Catalog) -> None:
         if part.startswith(clients.USER):
             name = unquote(part.removeprefix(clients.USER))
             with blame("client"):
-                if not (user := find_user(name)):
-                    raise Invalid(gettext_noop("There is no user called %(value)s."), name)
-            parts[position] = clients.of_user(user.pk)
+                parts[position] = clients.of_user(get_user(name).pk)
     client = clients.SEPARATOR.join(parts)
     if client and not clients.is_client(client):  # typed by hand: a secret must become its digest
         client = steering.target(catalog, override.limit, client)

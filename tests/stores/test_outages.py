@@ -182,3 +182,14 @@ def test_a_store_of_the_sites_own(configure):
     configure(STORE=f"{__name__}.OwnStore")
     assert [bool(Limit("1/h", name="a").hit()) for _ in range(2)] == [True, False]
     assert type(runtime.get().store.primary) is OwnStore
+
+
+def test_a_reset_during_an_outage_says_what_it_did(settings, db):
+    with Redis() as server:
+        settings.CACHES = {"default": server.cache()}
+        limit = Limit("1/h", name="a")
+        server.kill()
+        assert [bool(limit.hit("zed")) for _ in range(2)] == [True, False]
+        with pytest.raises(CommandError, match="this host keeps during an outage were reset"):
+            command("reset", "zed")
+        assert limit.hit("zed")

@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from argparse import ArgumentParser
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -22,10 +22,10 @@ from ... import runtime
 from ...clients import printable
 from ...core import clock
 from ...core.decision import whole_seconds
-from ...core.errors import Invalid, blame
+from ...core.errors import Invalid, blame, gettext_noop
 from ...core.paths import PathPattern
 from ...core.rates import parse_duration, parse_rates
-from ...operations import activity, counters, explain, logs, replay, steering, transfer
+from ...operations import activity, counters, explain, logs, notes, replay, steering, transfer
 from ...operations.catalog import Catalog
 from ...rules import moment
 from ...stores.base import StoreError
@@ -80,10 +80,12 @@ class Command(BaseCommand):
             self.errors.print(line(note))
 
     def do_show(self, client: str, **_: Any) -> None:
-        top = counters.top(self._catalog(), client=_given(client))
+        catalog = self._catalog()
+        top = counters.top(catalog, client=_given(client))
         empty_in = [whole_seconds(max(counters.slots(row), default=(0, 0))[0]) for row in top.rows]
         data = [asdict(row) | {"empty_in": s} for row, s in zip(top.rows, empty_in, strict=True)]
         self._print(data, lambda: terminal.counters(top, self.console.is_terminal, empty_in))
+        self._warn(notes.on_client(catalog, client))
 
     def do_reset(self, client: str | None, limit: str | None, **_: Any) -> None:
         if client is None and not limit:
@@ -96,6 +98,7 @@ class Command(BaseCommand):
                 gettext("That is a limit. To reset all its clients: reset --limit %s") % client
             )
         self._print({"reset": count}, lambda: line(said))
+        self._warn(notes.on_client(catalog, client) if client else ())
 
     def do_status(self, **_: Any) -> None:
         status = runtime.store().status()
@@ -121,6 +124,8 @@ class Command(BaseCommand):
         self, name: str, client: str | None, duration: str | None, until: str | None, **options: Any
     ) -> None:
         with blame("--for"):
+            if duration and duration.strip().isdecimal():
+                raise Invalid(gettext_noop("%(value)s needs a unit, as in 30m or 2h."), duration)
             end = clock.now() + parse_duration(duration) * 1000 if duration is not None else 0
         with blame("--until"):
             end = end or moment(until)
@@ -128,12 +133,14 @@ class Command(BaseCommand):
             raise CommandError(gettext("--until must be in the future."))
         expires = steering.to_datetime(end) if end else None
         terms = {each: options[each] for each in ("rate", "mode", "reason")}
+        catalog = Catalog()
         override, replaced = steering.set_override(
-            Catalog(), name, _given(client), expires=expires, **terms
+            catalog, name, _given(client), expires=expires, **terms
         )
         said = [f"{override}: {terminal.terms(override)}"]
         said += (gettext("This replaces: %s") % terminal.terms(each) for each in replaced)
         self._print(transfer.values(override), lambda: Group(*map(line, said)))
+        self._warn(notes.on_override(catalog, override))
 
     def do_unset(self, name: str, client: str | None, **_: Any) -> None:
         beneath = steering.unset_override(Catalog(), name, _given(client))
@@ -146,19 +153,19 @@ class Command(BaseCommand):
         )
 
     def do_export(self, **_: Any) -> None:
-        text, notes = transfer.export()
+        text, left_out = transfer.export()
         self.stdout.write(text)
-        for note in notes:
-            self.errors.print(line(note))
+        self._warn(left_out)
 
     def do_import(self, file: str, prune: bool, dry_run: bool, **_: Any) -> None:
         with _open(file) as opened:
-            changes = transfer.import_file(opened, prune, dry_run)
+            changes, catches = transfer.import_file(opened, prune, dry_run)
         count = len(changes)
         said = ngettext("Made %d change.", "Made %d changes.", count)
         if dry_run:
             said = ngettext("Would make %d change.", "Would make %d changes.", count)
         self._print(changes, lambda: "\n".join([*terminal.changes(changes), said % count]))
+        self._warn(catches)
 
     def do_replay(self, files: list[str], rate: list[str], path: str | None, **_: Any) -> None:
         with blame("--rate"):
@@ -166,7 +173,7 @@ class Command(BaseCommand):
         with blame("--path"):
             pattern = None if path is None else PathPattern(path)
         size = sum(os.path.getsize(name) for name in files if name != "-")
-        reader, notes = logs.LogReader(), []
+        reader, remarks = logs.LogReader(), []
         with Progress(
             console=self.errors, transient=True, disable=not self.errors.is_terminal
         ) as bar:
@@ -177,18 +184,18 @@ class Command(BaseCommand):
                 snapshot = Catalog().snapshot
                 if not snapshot.matcher.rules:
                     raise CommandError(gettext("The site has no rules to try. Give a --rate."))
-                notes = replay.skipped_rules(snapshot)
+                remarks = replay.skipped_rules(snapshot)
                 trials = replay.try_rules(lines, snapshot, pattern)
         if not reader.lines:
             raise logs.BadLog(logs.nothing_readable(gettext("nothing")))
         reports = [trial.report() for trial in trials]
         if pattern and not any(report["requests"] for report in reports):
-            notes.append(gettext("No request matches --path. It is exact, unless it has a *."))
+            remarks.append(gettext("No request matches --path. It is exact, unless it has a *."))
         self._print(reports, lambda: terminal.trials(reports))
         if count := reader.unreadable:
             said = ngettext("%d line is unreadable:", "%d lines are unreadable. The first:", count)
-            notes += [said % count, reader.first_unreadable]
-        for note in notes:
+            remarks += [said % count, reader.first_unreadable]
+        for note in remarks:
             (self.errors if self.as_json else self.console).print(
                 line(note, "yellow"), soft_wrap=True
             )
@@ -231,11 +238,15 @@ class Command(BaseCommand):
         if status.problem:
             if not status.note:
                 raise StoreError(status.problem)
-            self.errors.print(line(f"{status.problem} {status.note}", "yellow"))
+            self._warn([f"{status.problem} {status.note}"])
         catalog = Catalog()
         if limit:
             catalog.get(limit)
         return catalog
+
+    def _warn(self, said: Iterable[str]) -> None:
+        for each in said:
+            self.errors.print(line(each, "yellow"))
 
     def _print(self, data: Any, draw: Callable[[], RenderableType]) -> None:
         if self.as_json:

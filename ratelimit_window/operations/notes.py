@@ -1,0 +1,54 @@
+"""What an operator would not guess: blocks that no counter shows, and an override's catches."""
+
+from collections.abc import Iterator
+
+from django.utils.translation import gettext
+
+from ..core.addresses import parse_address
+from ..models import Override
+from .catalog import Catalog, when
+from .lookup import Search
+
+
+def on_client(catalog: Catalog, text: str) -> Iterator[str]:
+    """The rules and overrides that shut this client out, whatever its counts."""
+    snapshot = catalog.snapshot
+    address = parse_address(text.removesuffix("/64"))
+    for rule in sorted(snapshot.matcher.around(address), key=lambda each: each.name):
+        if rule.action == "block" and catalog.entry(rule.limit).mode == "enforce":
+            yield gettext("The rule %(name)s blocks this address %(time)s.") % {
+                "name": rule.name,
+                "time": _until(rule.expires),
+            }
+    search = Search(text)
+    for name, by_client in snapshot.overrides.items():
+        for client in filter(search.matches, by_client):
+            if override := catalog.closed_by(name, client):
+                yield gettext("An override refuses this client on %(name)s %(time)s.") % {
+                    "name": name,
+                    "time": _until(override.expires),
+                }
+
+
+def on_override(catalog: Catalog, override: Override) -> Iterator[str]:
+    limit = catalog.limits.get(override.limit)
+    if limit is None:
+        yield gettext("No limit called %s is known; until one is, its override does nothing.") % (
+            override.limit
+        )
+        return
+    if not limit.block:
+        yield gettext("%s has block=False, so only its view can refuse.") % limit.name
+    periods = {rate.seconds for rate in override.compile().rates if rate.quota}
+    if limit.rates and periods - {rate.seconds for rate in limit.rates}:
+        yield (
+            gettext(
+                "Under a new period, clients start with no count and no ban. To keep them, "
+                "use the period of %s."
+            )
+            % limit.rate
+        )
+
+
+def _until(expires: int) -> str:
+    return gettext("until %s") % when(expires) if expires else gettext("with no expiry")
