@@ -11,7 +11,7 @@ from django.utils.decorators import method_decorator
 from . import exemptions
 from .guard import aadmit, admit, arefuse, arelease, refuse, release
 from .limits import UNSAFE, Definition
-from .naming import Declaration, limits_of
+from .naming import Declaration, calling_frame, limits_of
 
 V = TypeVar("V", bound=Callable[..., Any])
 
@@ -89,7 +89,7 @@ def _guarded(view: Any, limits: Sequence[Definition], owner: Any, awaited: bool)
             else:
                 response = view(request, *args, **kwargs)
         finally:
-            release(request, decision, response)
+            release(request, decision, response, limits)
         return response
 
     async def aguarded(request: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -102,7 +102,7 @@ def _guarded(view: Any, limits: Sequence[Definition], owner: Any, awaited: bool)
             else:
                 response = await view(request, *args, **kwargs)
         finally:
-            await arelease(request, decision, response)
+            await arelease(request, decision, response, limits)
         return response
 
     return aguarded if awaited else guarded
@@ -159,7 +159,13 @@ def _is_method(view: Any) -> bool:
     layers = list(_layers(view))
     if any(inspect.ismethod(layer) or hasattr(layer, "view_class") for layer in layers):
         return False
-    return inspect.isfunction(layers[-1]) and layers[-1].__code__.co_varnames[:1] == ("self",)
+    if not inspect.isfunction(layers[-1]):
+        return False
+    code = layers[-1].__code__
+    if names := code.co_varnames[: code.co_argcount]:
+        return names[0] == "self" or names[1:2] == ("request",)
+    # Another decorator's (*args, **kwargs) says nothing, but a class body around us does.
+    return "__qualname__" in calling_frame().f_locals
 
 
 def _is_sample(view: Any) -> bool:

@@ -23,6 +23,7 @@ from .core.decision import Decision
 from .core.windows import Refund
 from .keys import UrlKwargs
 from .limits import COUNTS, Definition
+from .naming import limits_of
 from .rules import CompiledRule
 from .runtime import Runtime
 
@@ -37,8 +38,8 @@ def admit(
     decision, charges = plan.begin(request, limits, url_kwargs, rules, site.snapshot)
     if charges:  # once another layer has refused, the rest only add their waits
         decision.add(charges, site.store.hit(charges, decision.refused))
-    if decision.depth or decision.limited:
-        _note(request, decision, len(charges))
+    if decision.limited:
+        _mark_limited(request)
     decision.depth += 1
     return decision
 
@@ -57,8 +58,8 @@ async def aadmit(
         decision, charges = plan.begin(request, limits, url_kwargs, rules, site.snapshot)
     if charges:
         decision.add(charges, await site.store.ahit(charges, decision.refused))
-    if decision.depth or decision.limited:
-        _note(request, decision, len(charges))
+    if decision.limited:
+        _mark_limited(request)
     decision.depth += 1
     return decision
 
@@ -76,7 +77,7 @@ def refuse(
             decision.add(charges, site.store.hit(charges, peek=True))
     reporting.announce(request, decision)
     response = responses.refusal(request, decision)
-    decision.refusal = response.status_code
+    decision.refusal_status = response.status_code
     return response
 
 
@@ -99,21 +100,25 @@ async def arefuse(
     return refuse(request, decision)
 
 
-def release(request: HttpRequest, decision: Decision, response: Any) -> None:
-    """The response is None if the view raised."""
+def release(
+    request: HttpRequest, decision: Decision, response: Any, around: Sequence[Definition] = ()
+) -> None:
+    """The response is None if the view raised. A decorator gives the limits `around` it."""
     decision.depth -= 1
     if decision.depth:
-        decision.leave()
+        _spend(decision, around)
     elif decision.charges:
         site = runtime.current or runtime.get()
         if refunds := _settle(site, request, decision, response):
             site.store.refund(refunds)
 
 
-async def arelease(request: HttpRequest, decision: Decision, response: Any) -> None:
+async def arelease(
+    request: HttpRequest, decision: Decision, response: Any, around: Sequence[Definition] = ()
+) -> None:
     decision.depth -= 1
     if decision.depth:
-        decision.leave()
+        _spend(decision, around)
     elif decision.charges:
         site = runtime.current or await runtime.aget()
         for window, _, _ in decision.charges:
@@ -126,10 +131,27 @@ async def arelease(request: HttpRequest, decision: Decision, response: Any) -> N
             await site.store.arefund(refunds)
 
 
-def _note(request: Any, decision: Decision, charges: int) -> None:
-    getattr(request, "_request", request).limited = decision.limited
-    if decision.depth:
-        decision.enter(charges)
+def _mark_limited(request: Any) -> None:
+    getattr(request, "_request", request).limited = True
+
+
+def _spend(decision: Decision, limits: Sequence[Definition]) -> None:
+    """Their function has run, so no later refusal gives these charges back."""
+    if not decision.refused:
+        decision.spent = *decision.spent, *[each.name for each in limits]
+
+
+def _only_a_call_was_refused(site: Runtime, request: HttpRequest, decision: Decision) -> bool:
+    """Did the refusal come from a limited function that the view called?"""
+    match = getattr(request, "resolver_match", None)
+    own = {each.name for each in limits_of(match.func)} if match else ()
+    return any(
+        wait
+        and not window.group
+        and window.name not in site.snapshot.rules
+        and window.name not in own
+        for (window, _, _), (_, wait, _, _) in decision.entries()
+    )
 
 
 def _unmet(decision: Decision, limits: Sequence[Definition]) -> list[Definition]:
@@ -143,8 +165,8 @@ def _settle(
 ) -> Sequence[Refund]:
     """Count the request, write its headers, and say which charges to give back."""
     refunds: Sequence[Refund] = ()
-    if decision.refused and getattr(response, "status_code", None) != decision.refusal:
-        decision.refused = False  # only something that the view called was, and the view went on
+    if decision.refused and getattr(response, "status_code", None) != decision.refusal_status:
+        decision.refused = not _only_a_call_was_refused(site, request, decision)
     site.tally.count(decision)
     if decision.exceeded:
         site.reporter.log(decision)
@@ -170,9 +192,10 @@ def _refunds(request: HttpRequest, decision: Decision, response: Any) -> list[Re
         if not stamp:
             continue
         counts = charge[0].counts
-        if counts and counts not in counted and not decision.refused:
+        unused = decision.refused and charge[0].name not in decision.spent
+        if counts and counts not in counted and not unused:
             counted[counts] = response is None or counts(request, response)
-        if decision.refused or not counted[counts]:
+        if unused or not counted[counts]:
             refunds.append((charge, stamp))
             verdicts[position] = used - charge[2], wait, reset, 0
     decision.verdicts = verdicts

@@ -82,6 +82,7 @@ def _apply_late(request: HttpRequest, response: Any) -> Any:
     decision = admit(request, (), None, frameworks.take_deferred(request))
     release(request, decision, response)
     if decision.refused and 400 <= response.status_code < 500:
+        decision.spent = ()  # a decorator around the whole view has let nothing through
         return refuse(request, decision)
     return response
 

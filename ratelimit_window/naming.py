@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from functools import lru_cache
 from hashlib import blake2b
+from types import FrameType
 from typing import Any, Never, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -89,7 +90,7 @@ class Declaration:
         with blame("name"):
             self.name = None if name is None else limits.parse_name(name)
         self.mark = f"{_MARK}{next(_serials)}"
-        self.line = _calling_line()
+        self.line = calling_frame().f_lineno
         self._by_class: WeakKeyDictionary[Any, dict[str, Definition]] = WeakKeyDictionary()
 
     def for_function(self, view: Any) -> Definition:
@@ -103,7 +104,7 @@ class Declaration:
         # Name all limits in the URLconf's order, so that the order in which requests
         # happen to reach them cannot give two workers different names.
         with _naming:
-            if not _walking and get_urlconf() is not None:
+            if not _walking and _serving():
                 with contextlib.suppress(ImproperlyConfigured):  # another view's, and a check's job
                     limits_in_code()
             for declaration in (*_declared(owner, method), self):
@@ -196,14 +197,13 @@ def _free(name: str) -> str:
     return next(each for each in itertools.chain([name], numbered) if each not in limits.in_code)
 
 
-def _calling_line() -> int:
-    """The line outside this package that is running."""
-    lines = (
-        line
-        for frame, line in traceback.walk_stack(inspect.currentframe())
+def calling_frame() -> FrameType:
+    """The nearest one outside this package."""
+    return next(
+        frame
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
         if frame.f_globals.get("__name__", "").partition(".")[0] != __package__
     )
-    return next(lines, 0)
 
 
 def _serving() -> bool:

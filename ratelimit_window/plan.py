@@ -28,9 +28,11 @@ def begin(
     if decision is None or not decision.depth:
         target.ratelimit = decision = Decision()
         target.limited = False
+        decision.met = limits
     else:
-        if decision.refusal:  # of an earlier call, which the view has chosen to survive
-            decision.refused, decision.refusal = False, 0
+        if not rules and limits and _is_further_call(decision, limits):
+            decision = Decision()
+        decision.met = *decision.met, *limits
         if target is not request:  # a `count` function expects it, whichever layer settles
             target._ratelimit_wrapper = request
     if rules:
@@ -67,6 +69,14 @@ def charges_for(
     return charges
 
 
+def _is_further_call(decision: Decision, limits: Sequence[Definition]) -> bool:
+    """A view may call a limited function many times. Only the first call joins its decision."""
+    for limit in limits:
+        if limit in decision.met or limit.name in decision.spent:
+            return True
+    return bool(decision.refusal_status)
+
+
 def _with_rules(
     request: HttpRequest,
     rules: Sequence[CompiledRule],
@@ -76,7 +86,7 @@ def _with_rules(
 ) -> list[Charge]:
     """The charges of the rules that matched, and of further limits."""
     if request.method == "POST" and submitted.must_consume(request):
-        rules = [r for r in rules if r.limit.mode != "watch" or "post" not in r.limit.key.kinds]
+        rules = [r for r in rules if "post" not in r.limit.key.kinds or _enforced(r, snapshot)]
     if not limits and _only_watch_needs_user(rules, snapshot):
         with users.unnoticed(request):  # watching changes no response
             return charges_for(
@@ -86,11 +96,15 @@ def _with_rules(
     return charges_for(request, [*limits, *every] if limits else every, None, snapshot, decision)
 
 
+def _enforced(rule: CompiledRule, snapshot: Snapshot) -> bool:
+    return snapshot.terms(rule.limit, EVERYONE)[1] == "enforce"
+
+
 def _only_watch_needs_user(rules: Sequence[CompiledRule], snapshot: Snapshot) -> bool:
     needed = False
     for rule in rules:
         if rule.needs_user:
-            if snapshot.terms(rule.limit, EVERYONE)[1] == "enforce":
+            if _enforced(rule, snapshot):
                 return False
             needed = True
     return needed
@@ -144,9 +158,7 @@ def _once_each(charges: list[Charge], decision: Decision) -> list[Charge]:
             stricter = min(window, other[0], key=lambda each: (each.group, each.quota))
             charge = stricter, client, max(cost, other[2])  # noqa: PLW2901
         unique[window.prefix, client] = charge
-    for position, ((window, client, _), (_, _, _, stamp)) in enumerate(decision.entries()):
-        again = stamp and unique.get((window.prefix, client))
-        # Only a layer around this one has paid for it. A call that has returned paid for itself.
-        if again and not any(position in each for each in decision.done):
+    for (window, client, _), (_, _, _, stamp) in decision.entries():
+        if stamp and (again := unique.get((window.prefix, client))):
             unique[window.prefix, client] = again[0], client, 0
     return list(unique.values())

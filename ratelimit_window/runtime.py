@@ -33,7 +33,7 @@ logger = logging.getLogger("ratelimit_window")
 
 TICK = 0.5  # seconds
 REREAD_AFTER = 20.0
-RETRY_AFTER = 2.0
+REREAD_AFTER_FAILURE = 2.0
 MAX_WAIT_FOR_RULES = 2.0
 
 
@@ -116,7 +116,7 @@ class Runtime:
         try:
             rows = read()
         except Exception as error:  # no table yet, no server, or a test that forbids queries
-            self._read_at = time.monotonic() + RETRY_AFTER
+            self._read_at = time.monotonic() + REREAD_AFTER_FAILURE
             if not self._failing and not conf.testing():
                 logger.warning("Rules cannot be read, so the last good ones stay: %r", error)
             self._failing = True

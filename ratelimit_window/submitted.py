@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import json
+import math
 from collections.abc import Iterator
 from io import BytesIO
 from typing import Any
@@ -52,19 +53,20 @@ def body_field(request: HttpRequest, name: str) -> str:
 
 def must_consume(request: HttpRequest) -> bool:
     """Is the body too large to keep, so that reading a field takes the stream from the view?"""
-    length = str(request.META.get("CONTENT_LENGTH") or "0")
     most = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
-    return most is not None and not (
-        length.isdecimal() and len(length) < 20 and int(length) <= most
-    )
+    return most is not None and _length(request) > most
 
 
 def is_large(request: HttpRequest) -> bool:
     """Too much to parse on an event loop?"""
-    length = str(request.META.get("CONTENT_LENGTH") or "")
-    if not length:
-        return "HTTP_TRANSFER_ENCODING" in request.META
-    return not (length.isdecimal() and len(length) < 10 and int(length) <= _LARGE)
+    return _length(request) > _LARGE
+
+
+def _length(request: HttpRequest) -> float:
+    """Infinite if the request does not say."""
+    unsaid = "" if "HTTP_TRANSFER_ENCODING" in request.META else "0"
+    length = str(request.META.get("CONTENT_LENGTH") or unsaid)
+    return int(length) if length.isdecimal() and len(length) < 20 else math.inf
 
 
 def _readings(request: Any, name: str) -> Iterator[object]:

@@ -82,6 +82,28 @@ def test_class_views(serve, base, how):
     assert len(names) == 2
 
 
+def test_a_method_with_no_parameter_called_self(serve):
+    def bare(function):
+        def hiding(*args, **kwargs):
+            return function(*args, **kwargs)
+
+        return hiding
+
+    class Odd(View):
+        @ratelimit("1/m")
+        @bare
+        def get(self, request):
+            return HttpResponse()
+
+        @ratelimit("1/m")
+        def post(this, request):  # noqa: N805
+            return HttpResponse()
+
+    serve(a=Odd.as_view(), b=ratelimit("1/m")(bare(ok)))
+    for path, method in ("/a/", "get"), ("/a/", "post"), ("/b/", "get"):
+        assert statuses(path, 2, method=method) == [200, 429]
+
+
 def test_subclasses_of_a_limited_view_count_apart(serve):
     base = method_decorator(ratelimit("1/m"), name="dispatch")(type("Base", (Sync,), {}))
     serve(a=type("A", (base,), {}).as_view(), b=type("B", (base,), {}).as_view())
@@ -225,23 +247,6 @@ class TestSeveralLimits:
     def test_one_name_twice_on_a_request_is_charged_once(self, each_store, serve, between):
         serve(a=ratelimit("9/m", name="n")(between(ratelimit("3/m", name="n")(ok))))
         assert statuses("/a/", 5) == [200, 200, 200, 429, 429]
-
-    def test_each_call_of_a_limited_function_is_charged(self, configure, serve, client):
-        configure(LIMITS=[{"name": "site", "rate": "99/m"}])
-        scarce, other = ratelimit("3/h")(ok), ratelimit("9/h")(ok)
-
-        def calling(request):
-            found = [each(request).status_code for each in [scarce] * 5 + [other]]
-            return HttpResponse(str(found))
-
-        serve(a=ratelimit("2/h")(calling))
-        assert client.get("/a/").text == "[200, 200, 200, 429, 429, 200]"
-        assert statuses("/a/", 2) == [200, 429]
-
-    def test_a_view_that_survives_a_refusal_is_still_charged(self, serve):
-        closed = ratelimit("0/h")(ok)
-        serve(a=ratelimit("2/h")(lambda request: closed(request) and HttpResponse()))
-        assert statuses("/a/", 3) == [200, 200, 429]
 
     def test_views_do_not_affect_each_other(self, ratelimits, serve):
         serve(a=ratelimit("5/h")(ok), b=ratelimit("100/2s")(ok))

@@ -234,3 +234,15 @@ def test_checks(settings, serve):
     assert "ratelimit_window.contrib.drf.RuleThrottle" in problems()["W006"]
     serve(a=api(drf.ScopedRateThrottle, throttle_scope="missing"))
     assert "no scope 'missing'" in problems()["E001"]
+
+
+def test_a_name_shared_by_a_later_throttle_and_a_decorator_is_charged_once(serve):
+    get = ratelimit("4/h", name="n")(lambda self, request: Response())
+    serve(a=api(Throttle("99/h"), Throttle("4/h", name="n"), get=get))
+    assert admitted() == 4
+
+
+def test_a_refusal_before_the_throttle_charges_no_waiting_rule(serve):
+    Rule.objects.create(name="users", rate="99/h", key="user")
+    serve(a=ratelimit("1/h", name="own")(api(RuleThrottle)))
+    assert (admitted(), used()) == (1, {("own", ME): 1, ("users", ME): 1})

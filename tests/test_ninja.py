@@ -89,3 +89,8 @@ def test_rules_see_the_token_user(mount):
 def test_the_check(mount):
     mount()
     assert "contrib.ninja.RuleThrottle" in problems()["W007"]
+
+
+def test_a_name_shared_by_a_throttle_and_a_decorator_is_charged_once(mount):
+    mount(ratelimit("2/h", name="n"), throttle=Throttle("2/h", name="n"))
+    assert statuses("/a/", 3, HTTP_TOKEN="free") == [200, 200, 429]

@@ -140,6 +140,11 @@ def test_the_model_tests_on_postgresql():
         assert done.returncode == 0, done.stdout
 
 
+def test_requests_that_arrive_while_the_urlconf_loads():
+    with Site("--threads", 4, workers=1, ROOT_URLCONF="tests.site.slow_urls") as site:
+        assert site.race("/", 16) == {200: 16}
+
+
 class Demo(Site):
     def __init__(self, **environment):
         super().__init__(migrate=False)

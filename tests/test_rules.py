@@ -15,7 +15,7 @@ from django.urls import path
 from django.utils import translation
 from django.views.decorators.csrf import csrf_exempt
 
-from ratelimit_window import Limit, ratelimit
+from ratelimit_window import Limit, ratelimit, runtime
 from ratelimit_window.middleware import RateLimitMiddleware
 from ratelimit_window.models import Override, Rule
 from ratelimit_window.operations import activity
@@ -151,6 +151,11 @@ def test_watching_leaves_a_large_upload_unread(settings, rules, serve, client):
     serve(a=csrf_exempt(upload))
     rules({"mode": "watch", "rate": "1/m", "key": "post:k"})
     assert client.post("/a/", {"k": "x", "file": BytesIO(bytes(5000))}).status_code == 200
+
+    serve(a=csrf_exempt(ok))
+    Override.objects.create(limit=next(iter(runtime.get().snapshot.rules)), mode="enforce")
+    padded = ({"k": "x", "file": BytesIO(bytes(5000))} for _ in range(2))
+    assert [client.post("/a/", each).status_code for each in padded] == [200, 429]
 
 
 def test_a_url_name_in_any_language(settings, rules, serve):

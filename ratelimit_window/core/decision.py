@@ -13,8 +13,8 @@ class Decision:
     """
 
     __slots__ = (
-        "charges", "depth", "done", "exceeded", "exempt", "limited", "refusal", "refused",
-        "signed_in", "starts", "verdicts",
+        "charges", "depth", "exceeded", "exempt", "limited", "met", "refusal_status", "refused",
+        "signed_in", "spent", "verdicts",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -26,17 +26,9 @@ class Decision:
         self.exempt = False  # an allow rule matched
         self.signed_in = False
         self.depth = 0  # how many decorators and middlewares the request is inside
-        self.starts: tuple[int, ...] = ()  # where each inner layer's charges begin
-        self.done: tuple[range, ...] = ()  # the charges of inner layers that have returned
-        self.refusal = 0  # the status of the refusal, once one has been made
-
-    def enter(self, charges: int) -> None:
-        """An inner layer begins; the last so many charges are its own."""
-        self.starts += (len(self.charges) - charges,)
-
-    def leave(self) -> None:
-        self.done += (range(self.starts[-1], len(self.charges)),)
-        self.starts = self.starts[:-1]
+        self.refusal_status = 0  # set once the refusal has been made
+        self.met: Sequence[object] = ()  # the limits that its layers have brought
+        self.spent: Sequence[str] = ()  # names of those whose function has run and returned
 
     def add(self, charges: Sequence[Charge], verdicts: Sequence[Verdict]) -> None:
         if self.charges:

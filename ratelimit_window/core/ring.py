@@ -62,9 +62,9 @@ def hit(buffer: Buffer, at: int, now: int, window: Window, cost: int, peek: bool
 
     wait = 0
     if banned:
-        lifted = banned <= now or not window.ban or quota > last_quota
-        banned = 0 if lifted else min(banned, now + max(window.ban, 2 * period))
-        wait = banned and banned - now
+        lifted = not window.ban or quota > last_quota
+        banned = 0 if lifted else min(banned, now + window.ban)
+        wait = max(banned - now, 0)
     if total + cost > quota:
         if cost > quota:
             return total, NEVER, oldest - edge if total else 0, 0
@@ -78,9 +78,7 @@ def hit(buffer: Buffer, at: int, now: int, window: Window, cost: int, peek: bool
         if freed - edge > wait:
             wait = freed - edge
         if window.ban and not banned and not peek:
-            # It lasts until there is room, or a retry in between would start another.
-            wait = max(wait, window.ban)
-            banned = now + wait
+            banned, wait = now + window.ban, max(wait, window.ban)
 
     booked = 0
     if cost and not wait and not peek:
@@ -97,6 +95,7 @@ def hit(buffer: Buffer, at: int, now: int, window: Window, cost: int, peek: bool
         count += cost
         total += cost
         booked = stamp
+        banned = 0  # kept until now, so that no retry could start a second ban
     if not peek:
         buffer[at : at + _HEADER_SIZE] = _pack(
             stamp, count, oldest, banned, total, quota, head, size
@@ -163,7 +162,7 @@ def _closed(
     buffer: Buffer, at: int, period: int, newest: int, head: int, size: int
 ) -> Iterator[tuple[int, int]]:
     """(stamp, count) of the closed slots, oldest first."""
-    tick = period // _EXACT_BELOW + 1
+    tick = _tick(period)
     top, at = -(-newest // tick), at + _HEADER_SIZE
     for position in range(head, head + size):
         ticks, count = _SLOT.unpack_from(buffer, at + position % SLOTS * 8)

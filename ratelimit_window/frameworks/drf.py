@@ -60,8 +60,8 @@ def _finalize(view: Any, request: Any, response: Any, /, *args: Any, **kwargs: A
     decision = _detach(view)
     try:
         response = view.finalize_response(request, response, *args, **kwargs)
-        if decision.refused and not decision.refusal:  # else a decorator has seen to it
-            decision.refusal = response.status_code
+        if decision.refused and not decision.refusal_status:  # else a decorator has seen to it
+            decision.refusal_status = response.status_code
             if decision.limited:
                 reporting.announce(request, decision)
                 # Another throttle may have the longer wait, which the framework has written.

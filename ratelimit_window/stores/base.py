@@ -64,8 +64,8 @@ class Store(ABC):
         """Check the charges and make those whose group has room. A peek changes nothing.
 
         No counter occurs twice in one call. A full window with a ban starts that ban,
-        unless one is running or the cost could never fit. The ban lasts at least until there is
-        room, and a higher quota lifts it.
+        unless the cost could never fit or nothing has been charged since the last ban began.
+        A higher quota lifts the ban, and a shorter ban shortens it.
         """
 
     @abstractmethod

@@ -129,20 +129,29 @@ class CacheStore(Store):
             found[current] = count - cost
 
         banned = _banned_until(found.get(stem + "ban"), window)
+        if banned > now + window.ban:  # the ban has been made shorter
+            banned = now + window.ban if peek else self._ban(cache, stem, window, client)
         live = _live(keys, found, now)
         used, wait, reset = _judge(live, window.quota, cost, banned - now)
         if adding and not wait:
+            if banned:
+                cache.delete(stem + "ban")
             lap = keys[current] // window.period
             if not any((now + leaves) // window.period == lap for leaves, _ in live):
                 self._enter(window, client, window.period * 22 // 10)
             return used + cost, 0, reset or keys[current] - now, keys[current] - window.period - 1
         if adding:
             _take_back(cache, current, cost)
-        if wait > 0 and window.ban and banned <= now and not peek:
-            wait = max(wait, window.ban)
-            cache.set(stem + "ban", (now + wait, window.quota), wait // 1000 + 2)
-            self._enter(window, client, wait)
+        if wait > 0 and window.ban and not banned and not peek:
+            wait = max(wait, self._ban(cache, stem, window, client) - now)
         return used, wait, reset, 0
+
+    def _ban(self, cache: BaseCache, stem: str, window: Window, client: str) -> int:
+        """The key outlives the ban, so that no retry starts another while there is no room."""
+        until, life = clock.now() + window.ban, max(window.ban, window.period * 11 // 10)
+        cache.set(stem + "ban", (until, window.quota), life // 1000 + 2)
+        self._enter(window, client, window.ban)
+        return until
 
     def _slot_keys(self, stem: str, window: Window) -> dict[str, int]:
         """When each slot leaves. The last lies ahead: a racing hit may be in it already."""

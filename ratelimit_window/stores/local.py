@@ -171,7 +171,8 @@ class LocalStore(Store):
                     raise StoreError(str(error)) from error
                 if not self._private:
                     logger.error(
-                        "No file can be shared, so each process counts on its own (%s). "
+                        "The local store has no file to share (%s). Whenever it is in use, each "
+                        "process counts on its own. "
                         'Set RATELIMIT_WINDOW["LOCAL_DIR"] to a writable directory.',
                         error,
                     )

@@ -85,7 +85,7 @@ local function book(ring, cost)
     ring.stamp = now
   end
   if #ring.closed == 0 then ring.oldest = ring.stamp end
-  ring.count, ring.total = ring.count + cost, ring.total + cost
+  ring.count, ring.total, ring.banned = ring.count + cost, ring.total + cost, 0
 end
 
 local function terms(i) return struct.unpack('<i8i8i8i8i8', ARGV[3], i * 40 - 39) end
@@ -97,13 +97,12 @@ if operation == 'hit' or operation == 'peek' then
   for i = 1, #KEYS do
     local quota, period, cost, ban, group = terms(i)
     local ring = load(KEYS[i], period)
-    local lifted = ring.banned <= now or ban == 0 or quota > ring.quota
+    local lifted = ban == 0 or quota > ring.quota
     local was = ring.banned
-    ring.banned = lifted and 0 or min(was, now + max(ban, 2 * period))
+    ring.banned = lifted and 0 or min(was, now + ban)
     ring.wait = wait_for(ring, quota, cost)
     if ring.wait > 0 and ring.banned == 0 and ban > 0 and operation == 'hit' then
-      ring.wait = max(ring.wait, ban)
-      ring.banned = now + ring.wait
+      ring.wait, ring.banned = max(ring.wait, ban), now + ban
     end
     ring.changed = ring.changed or ring.banned ~= was or quota ~= ring.quota
     ring.quota, ring.cost, ring.group = quota, cost, group

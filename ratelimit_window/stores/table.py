@@ -16,7 +16,8 @@ from ..core import clock, ring
 from ..core.windows import Charge, Refund, Verdict, Window, all_at_once
 from .layout import DROPPED, HEADER, INDEX_AT, LABEL, NAME_SIZE, NAMES, NEW_RECORD, RECORD, WAYS
 
-# A full table gives up its lowest rank first.
+# A full table gives up its lowest rank first, and none from _FULL up. A counter that one hit
+# filled, as under 1/h, may be a one-off visitor's.
 _BUSY, _FULL_AT_ONCE, _FULL, _REFUSED = 252, 253, 254, 255
 _rank = (255).__and__
 
@@ -61,8 +62,8 @@ class Table:
                 ring.refund(buffer, 0, window.period, stamp, cost)
             elif way >= 0:
                 ring.refund(self.memory, self._ring_at(way), window.period, stamp, cost)
-                used = self._hit((window, client, 0), clock.now(), True)[0]
-                if used < window.quota and not ring.terms(self.memory, self._ring_at(way))[1]:
+                used, wait = self._hit((window, client, 0), clock.now(), True)[:2]
+                if used < window.quota and not wait:
                     self._worths[way] = self._worths[way] >> 8 << 8 | min(used, _BUSY)
 
     def reset(self, counters: Sequence[tuple[Window, str]], _: None) -> None:
@@ -151,11 +152,11 @@ class Table:
         return verdict
 
     def _hit_homeless(self, key: str, charge: Charge, now: int) -> Verdict:
-        """With no room but a refused client's, count in this process: no one goes uncounted."""
-        if len(self._homeless) >= _MAX_PLACES:
-            del self._homeless[next(iter(self._homeless))]
+        """With no room but a blocked client's, count the latest newcomers in this process."""
         window, _, cost = charge
         buffer = self._homeless.pop(key, None)
+        if len(self._homeless) >= _MAX_PLACES:
+            del self._homeless[next(iter(self._homeless))]
         if buffer and ring.hit(buffer, 0, now, window, cost, True)[:2] == (0, 0):
             return self._hit(charge, now, False)  # nothing to lose: try the table again
         self._homeless[key] = buffer = buffer or bytearray(ring.SIZE)
@@ -186,7 +187,7 @@ class Table:
         return way
 
     def _vacate(self, fingerprint: int, now: int) -> int:
-        """A way for a new counter, or -1 if both its buckets hold only refused clients."""
+        """A way for a new counter, or -1 if both its buckets hold only blocked clients."""
         expired = now << 8 | 255
         first, second = self._buckets_of(fingerprint)
         if self._worths[way := first + (fingerprint >> 59)] <= expired:  # a lucky first guess
@@ -206,7 +207,7 @@ class Table:
         if (least := ordered[0]) > expired:
             DROPPED.pack_into(self.memory, HEADER.size, (self.dropped() + 1) % 2**64)
             least = min(ordered, key=_rank)  # of the least used, the first to expire
-            if _rank(least) == _REFUSED:
+            if _rank(least) >= _FULL:
                 return -1
         position: int = worths.index(least)
         return first + position if position < WAYS else second + position - WAYS

@@ -188,6 +188,20 @@ class StoreContract:
         self.now += 45 * MINUTE
         _same(self.hit(window)[1], wait - 45 * MINUTE)
 
+    def test_a_short_ban_ends_on_time_and_can_be_earned_again(self) -> None:
+        window = Window("brief", 3, DAY, ban=MINUTE)
+        for _ in range(2):
+            _same(self.passes(window), True)
+            self.hit(window, 3)
+            _same(self.hit(window)[1], MINUTE)
+            self.now += MINUTE
+
+    def test_a_shorter_ban_shortens_a_running_one(self) -> None:
+        long, short = (Window("cut", 1, MINUTE, ban=ban) for ban in (DAY, 2 * MINUTE))
+        _same([self.hit(each)[1] for each in (long, long, short)], [0, DAY, 2 * MINUTE])
+        self.now += 2 * MINUTE
+        _same(self.passes(short), True)
+
     def test_a_higher_quota_lifts_a_ban(self) -> None:
         found = [self.passes(Window("lift", quota, MINUTE, ban=DAY)) for quota in (1, 1, 2)]
         _same(found, [True, False, True])

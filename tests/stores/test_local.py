@@ -94,7 +94,7 @@ def test_a_table_full_of_exhausted_clients_still_limits_a_newcomer(options, rate
     for number in range(3000 * hits):
         passes(store, str(number // hits))
     assert [passes(store, "late") for _ in range(5)] == [True, True, True, False, False]
-    assert hits == 3 or not passes(store, "0")
+    assert not passes(store, "0")
     ratelimits.advance("1h")
     assert (passes(store, "late"), used(LocalStore(options), "late")) == (True, 1)
 

@@ -1,0 +1,89 @@
+"""Limited functions that a view calls, and layers that change a refusal on its way out."""
+
+import asyncio
+from functools import wraps
+
+import pytest
+from django.core.exceptions import PermissionDenied
+from django.http import HttpResponse, HttpResponseRedirect
+
+from ratelimit_window import ratelimit
+from tests.support.calls import aok, ok, statuses, used
+
+pytestmark = pytest.mark.django_db
+
+
+@pytest.fixture(autouse=True)
+def _site_rule(configure):
+    configure(LIMITS=[{"name": "site", "rate": "99/m"}])
+
+
+def counts():
+    return {name: count for (name, _), count in used().items()}
+
+
+def deny(request, decision):
+    raise PermissionDenied
+
+
+def test_each_call_is_charged(serve, client):
+    scarce, other = ratelimit("3/h")(ok), ratelimit("9/h")(ok)
+
+    def calling(request):
+        found = [each(request).status_code for each in [scarce] * 5 + [other]]
+        return HttpResponse(str(found))
+
+    serve(a=ratelimit("2/h")(calling))
+    assert client.get("/a/").text == "[200, 200, 200, 429, 429, 200]"
+    assert statuses("/a/", 2) == [200, 429]
+
+
+def test_calls_that_run_at_once_are_each_charged(each_store, serve, client):
+    @ratelimit("3/h")
+    async def scarce(request):
+        await asyncio.sleep(0)
+        return await aok(request)
+
+    async def gathering(request):
+        responses = await asyncio.gather(*[scarce(request) for _ in range(10)])
+        return HttpResponse(sum(each.status_code == 200 for each in responses))
+
+    serve(a=gathering)
+    assert 0 < int(client.get("/a/").text) <= 3
+
+
+def test_calls_that_share_a_name_are_each_charged(serve, client):
+    first, second = (ratelimit("9/h", name="n")(ok) for _ in range(2))
+    serve(a=lambda request: first(request) and second(request))
+    client.get("/a/")
+    assert counts() == {"site": 1, "n": 2}
+
+
+def test_a_call_that_has_run_stays_charged_when_a_later_one_is_refused(serve):
+    done, closed = ratelimit("9/h", name="done")(ok), ratelimit("0/h")(ok)
+    serve(a=lambda request: done(request) and closed(request))
+    assert (statuses("/a/", 2), counts()) == ([429, 429], {"done": 2})
+
+
+def test_a_view_that_survives_a_refusal_is_still_charged(serve):
+    closed = ratelimit("0/h")(ok)
+    serve(a=ratelimit("2/h")(lambda request: closed(request) and HttpResponse()))
+    assert statuses("/a/", 3) == [200, 200, 429]
+
+
+def test_a_refusal_turned_into_a_redirect_uses_no_quota(serve):
+    limited = ratelimit("1/h", name="own")(ok)
+
+    @wraps(limited)
+    def redirecting(request):
+        response = limited(request)
+        return HttpResponseRedirect("/") if response.status_code == 429 else response
+
+    serve(a=redirecting)
+    assert (statuses("/a/", 3), counts()) == ([200, 302, 302], {"site": 1, "own": 1})
+
+
+def test_a_refusal_view_that_raises_uses_no_quota(configure, serve, view):
+    configure(REFUSAL_VIEW=f"{__name__}.deny")
+    serve(a=ratelimit("1/h", name="own")(view))
+    assert (statuses("/a/", 3), counts()) == ([200, 403, 403], {"site": 1, "own": 1})
