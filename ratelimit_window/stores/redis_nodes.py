@@ -11,11 +11,13 @@ from collections.abc import Callable
 from typing import Any
 
 from redis import Connection, ConnectionPool, RedisError, ResponseError, SSLConnection
+from redis.exceptions import AskError, MovedError
 from redis.sentinel import SentinelManagedConnection
 
 from .base import StoreError
 
 _MAX_IDLE = 64
+_REDIRECTS: dict[str, Any] = {"ASK": AskError, "MOVED": MovedError}
 _INHERITED = ("host", "port", "path", "db", "username", "password", "credential_provider")
 
 
@@ -143,8 +145,11 @@ class Node:
             reply = connection.read_response()
             if replies > 1:
                 return self._read(connection, replies - 1)
-        except ResponseError:
+        except ResponseError as error:
             connection.disconnect()
+            kind, _, place = str(error).partition(" ")
+            if kind in _REDIRECTS:  # redis-py 5 tells them apart only in its cluster client
+                raise _REDIRECTS[kind](place) from None
             raise
         except RedisError as error:
             connection.disconnect()
