@@ -33,6 +33,7 @@ SETTINGS, DATABASE = "settings", "rule"
 # Taken as "no condition", an empty list would block or exempt everyone.
 NO_NETWORK = gettext_noop("This names no network. Add one, or leave it out.")
 
+_LATEST = 253_402_128_000_000  # 9999-12-30, which every time zone can still show
 _HOST = re.compile(r"\.?[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\]")
 
 
@@ -188,7 +189,7 @@ def moment(value: object) -> int:
         return 0
     try:
         when = datetime.fromisoformat(str(value).strip() if isinstance(value, str | date) else "")
-        return int(when.timestamp() * 1000) or 1
+        return min(max(int(when.timestamp() * 1000), 1), _LATEST)
     except (ValueError, OverflowError, OSError):
         message = gettext_noop("%(value)s is not a time like 2030-01-31T18:00+01:00.")
         raise Invalid(message, value) from None

@@ -10,6 +10,7 @@ import os
 
 import pytest
 from django.core.handlers.wsgi import WSGIRequest
+from django.test import override_settings
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
@@ -64,13 +65,13 @@ def test_addresses_and_networks(text):
     st.sampled_from(["X-Forwarded-For", "Forwarded"]),
 )
 @example("10.0.0.1," * 500_000, ["10.0.0.0/8"], "X-Forwarded-For")
-def test_nothing_before_the_proxys_entry_changes_the_client(configure, forged, trusted, header):
-    configure(TRUSTED_PROXIES=trusted, PROXY_HEADER=header)
+def test_nothing_before_the_proxys_entry_changes_the_client(forged, trusted, header):
     meta = {
         "HTTP_X_FORWARDED_FOR": f"{forged}, 192.0.2.7",
         "HTTP_FORWARDED": f"{forged},for=192.0.2.7",
     }
-    assert proxies.client(make_request(**meta)) == "192.0.2.7"
+    with override_settings(RATELIMIT_WINDOW={"TRUSTED_PROXIES": trusted, "PROXY_HEADER": header}):
+        assert proxies.client(make_request(**meta)) == "192.0.2.7"
 
 
 @fuzz
@@ -175,6 +176,7 @@ VALUES = st.recursive(
         max_size=1,
     ),
 )
+@example({"starts": "0001-01-01T00:00+14:00"}, {"expires": "9999-12-31T23:59-12:00"})
 def test_rule_files(rule, override):
     rules, overrides = (
         [{"name": "a", "rate": "1/m", **rule}],
