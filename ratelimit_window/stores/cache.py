@@ -15,17 +15,15 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from typing import Any
-from zlib import crc32
 
 from django.conf import settings
 from django.core.cache.backends.base import BaseCache
-from django.core.cache.backends.memcached import PyLibMCCache, PyMemcacheCache
-from django.utils.module_loading import import_string
 
 from ..core import clock
 from ..core.rates import MAX_SECONDS
 from ..core.windows import NEVER, Charge, Refund, Verdict, Window
 from .base import INTERNAL, Counter, Status, Store, StoreError, StoreOptions
+from .cache_backends import connect
 
 VERSION = 1
 SLOTS = 10
@@ -200,7 +198,7 @@ class CacheStore(Store):
             if time.monotonic() - since > _TRUSTED_IDLE:
                 cache.close()  # it reconnects; the server may have closed it, which is no outage
         except IndexError:
-            cache = _connect(self.options)
+            cache = connect(self.options)
         try:
             yield cache
         except Exception as error:  # each cache's driver has errors of its own
@@ -211,40 +209,6 @@ class CacheStore(Store):
             self._idle.append((cache, time.monotonic()))
         else:
             cache.close()
-
-
-class _ByCounter:
-    """Chooses pymemcache's server: one for all of a counter's slots, and with a quick hash."""
-
-    def __init__(self) -> None:
-        self.nodes: list[str] = []
-
-    def add_node(self, node: str) -> None:
-        self.nodes = sorted({*self.nodes, node})
-
-    def remove_node(self, node: str) -> None:
-        """A dead server is an outage; its counters must not start afresh on another."""
-
-    def get_node(self, key: str) -> str:
-        return self.nodes[crc32(key.rpartition("/")[0].encode()) % len(self.nodes)]
-
-
-def _connect(options: StoreOptions) -> BaseCache:
-    params: dict[str, Any] = dict(settings.CACHES[options.cache])
-    own = params["OPTIONS"] = dict(params.get("OPTIONS") or {})
-    backend = import_string(params.pop("BACKEND"))
-    if issubclass(backend, PyMemcacheCache):
-        own |= {"connect_timeout": options.timeout, "timeout": options.timeout, "no_delay": True}
-        own |= {"ignore_exc": False, "use_pooling": False, "hasher": _ByCounter}
-    elif issubclass(backend, PyLibMCCache):
-        micro = int(options.timeout * 1_000_000)
-        timeouts = {"connect_timeout": micro // 1000, "send_timeout": micro}
-        timeouts |= {"receive_timeout": micro, "_poll_timeout": micro // 1000}
-        own["behaviors"] = own.get("behaviors", {}) | timeouts
-    cache: BaseCache = backend(params.pop("LOCATION", ""), params)
-    # Our keys are short and plain, and checking a dozen of them takes as long as a round trip.
-    cache.validate_key = lambda key: None  # type: ignore[method-assign]
-    return cache
 
 
 def _number(stamp: int, window: Window) -> int:
