@@ -2,7 +2,7 @@
 
 from django.core.handlers.wsgi import WSGIHandler
 from django.test import override_settings
-from django.urls import path
+from django.urls import re_path
 
 from .harness import (
     ROOMY,
@@ -39,19 +39,19 @@ def whole_request():
         "django.contrib.auth.middleware.AuthenticationMiddleware",
         "django.middleware.clickjacking.XFrameOptionsMiddleware",
     ]
-    with override_settings(ROOT_URLCONF=(path("", new_view()),), MIDDLEWARE=middleware):
+    with override_settings(MIDDLEWARE=middleware):
         handler = WSGIHandler()
 
-        def serve(made):
-            response = handler(made.environ, lambda *_: None)
-            response.close()
-            return response
+    def serve(made):
+        response = handler(made.environ, lambda *_: None)
+        response.close()
+        return response
 
-        return min(batch(serve, [request({}) for _ in range(1000)])[0] for _ in range(7))
+    return serve
 
 
 def main():
-    start_django()
+    start_django(ROOT_URLCONF=(re_path("", new_view()),))
     from ratelimit_window import ratelimit, runtime
     from ratelimit_window.middleware import RateLimitMiddleware
     from ratelimit_window.models import Override, Rule
@@ -62,9 +62,13 @@ def main():
     def cost(clients, views=middleware, **options):
         return added(views, view, clients, **options)["ours"]
 
+    def missing(paths):
+        views = middleware | {"whole": whole_request()}
+        times = added(views, view, visiting("/api/v1/other/{}/", paths))
+        return f"{times['ours']:.1f} ({times['ours'] / times['whole']:.1%})"
+
     heading(
-        "Middleware on the local store; microseconds added. "
-        f"A trivial request takes {whole_request():.0f}.",
+        "Middleware on the local store; microseconds added, and as a share of a trivial request.",
         "Rules",
         "Overrides",
         "No match, 100 paths",
@@ -80,8 +84,8 @@ def main():
         Override.objects.bulk_create(
             Override(limit="r0", client=address(n * 20), rate="2000000/h") for n in range(overrides)
         )
-        missing = cost(visiting("/api/v1/other/{}/", 100)), cost(visiting("/api/v1/other/{}/"))
-        row(rules, overrides, *missing, cost(visiting("/api/v1/thing0/{}/")) if rules else "-")
+        matching = cost(visiting("/api/v1/thing0/{}/")) if rules else "-"
+        row(rules, overrides, missing(100), missing(10**9), matching)
 
     heading("A block list that the client is not on.", "Networks", "Microseconds added")
     for count in 1, 10_000:
