@@ -44,7 +44,7 @@ class ratelimit(Declaration):  # noqa: N801 - a class only so that it can hold c
         """method_decorator calls its decorator anew for each request, so this must be quick."""
         owner: Any = type(bound.func.__self__)
         limit = self.for_method(owner, bound.__name__)
-        wrapper = _guarded(view, (limit,), owner, _is_async(owner, bound.func.__func__))
+        wrapper = _guarded(view, (limit,), owner, bound.func.__func__)
         wrapper.__wrapped__ = view
         return wrapper
 
@@ -59,7 +59,7 @@ class ratelimit(Declaration):  # noqa: N801 - a class only so that it can hold c
         else:
             marks = self.for_function(view), *below
             ahead = inner if limits_of.__wrapped__(inner) else None
-            wrapper = _guarded(inner, marks, ahead, iscoroutinefunction(view))
+            wrapper = _guarded(inner, marks, ahead)
         update_wrapper(wrapper, view)
         setattr(wrapper, self.mark, marks[0])
         # Ninja calls these when it makes an operation of the view.
@@ -76,11 +76,12 @@ class _Stack(NamedTuple):
     marks: tuple[Any, ...]
 
 
-def _guarded(view: Any, limits: Sequence[Definition], owner: Any, awaited: bool) -> Any:
-    """`owner` is a view or class with further limits on it, if there may be any."""
+def _guarded(view: Any, limits: Sequence[Definition], owner: Any, method: Any = None) -> Any:
+    """`owner` is a view or class with further limits on it; `method` is what the view binds."""
+    calls = ((limits[0], method),)
 
     def guarded(request: Any, /, *args: Any, **kwargs: Any) -> Any:
-        decision = admit(request, limits, kwargs)
+        decision = admit(request, limits, kwargs, (), calls)
         response = None
         try:
             if decision.refused:
@@ -93,7 +94,7 @@ def _guarded(view: Any, limits: Sequence[Definition], owner: Any, awaited: bool)
         return response
 
     async def aguarded(request: Any, /, *args: Any, **kwargs: Any) -> Any:
-        decision = await aadmit(request, limits, kwargs)
+        decision = await aadmit(request, limits, kwargs, (), calls)
         response = None
         try:
             if decision.refused:
@@ -105,14 +106,16 @@ def _guarded(view: Any, limits: Sequence[Definition], owner: Any, awaited: bool)
             await arelease(request, decision, response, limits)
         return response
 
+    awaited = _is_async(owner, method) if method else iscoroutinefunction(view)
     return aguarded if awaited else guarded
 
 
 def _guarded_method(method: Any, declarations: Sequence[Declaration]) -> Any:
     def guarded(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         owner: Any = type(self)
-        limits = [declaration.for_method(owner, method.__name__) for declaration in declarations]
-        view = _guarded(partial(method, self), limits, owner, _is_async(owner, method))
+        name = _name_in(owner, method)
+        limits = [declaration.for_method(owner, name) for declaration in declarations]
+        view = _guarded(partial(method, self), limits, owner, method)
         return view(*args, **kwargs)
 
     return _like(method, guarded) if iscoroutinefunction(method) else guarded
@@ -135,6 +138,20 @@ def _is_async(owner: Any, method: Any) -> bool:
     # dispatch() is a plain function, even in a class where it returns an awaitable.
     is_dispatch = getattr(method, "__name__", "") == "dispatch"
     return iscoroutinefunction(method) or (is_dispatch and getattr(owner, "view_is_async", False))
+
+
+@lru_cache(maxsize=1024)
+def _name_in(owner: Any, method: Any) -> str:
+    """A method loses its name under a decorator that does not use `wraps`."""
+    holders = (
+        name
+        for base in owner.__mro__
+        for name, value in vars(base).items()
+        if inspect.isfunction(value) and method in _layers(value)
+    )
+    return str(
+        method.__name__ if hasattr(owner, method.__name__) else next(holders, method.__name__)
+    )
 
 
 def _layers(view: Any) -> Iterator[Any]:

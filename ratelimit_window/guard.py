@@ -33,9 +33,11 @@ def admit(
     limits: Sequence[Definition],
     url_kwargs: UrlKwargs = None,
     rules: Sequence[CompiledRule] = (),
+    calls: tuple[object, ...] = (),
 ) -> Decision:
+    """A decorator gives `calls`: one value that stands for it and its function."""
     site = runtime.current or runtime.get()
-    decision, charges = plan.begin(request, limits, url_kwargs, rules, site.snapshot)
+    decision, charges = plan.begin(request, limits, url_kwargs, rules, site.snapshot, calls)
     if charges:  # once another layer has refused, the rest only add their waits
         decision.add(charges, site.store.hit(charges, decision.refused))
     if decision.limited:
@@ -49,13 +51,14 @@ async def aadmit(
     limits: Sequence[Definition],
     url_kwargs: UrlKwargs = None,
     rules: Sequence[CompiledRule] = (),
+    calls: tuple[object, ...] = (),
 ) -> Decision:
     site = runtime.current or await runtime.aget()
     if plan.may_block(request, limits, rules):
         begin = sync_to_async(plan.begin)
-        decision, charges = await begin(request, limits, url_kwargs, rules, site.snapshot)
+        decision, charges = await begin(request, limits, url_kwargs, rules, site.snapshot, calls)
     else:
-        decision, charges = plan.begin(request, limits, url_kwargs, rules, site.snapshot)
+        decision, charges = plan.begin(request, limits, url_kwargs, rules, site.snapshot, calls)
     if charges:
         decision.add(charges, await site.store.ahit(charges, decision.refused))
     if decision.limited:

@@ -81,9 +81,11 @@ def _apply_late(request: HttpRequest, response: Any) -> Any:
     """The request never reached the throttle, as with a bad token. It still counts."""
     decision = admit(request, (), None, frameworks.take_deferred(request))
     release(request, decision, response)
-    if decision.refused and 400 <= response.status_code < 500:
-        decision.spent = ()  # a decorator around the whole view has let nothing through
-        return refuse(request, decision)
+    if decision.refused and not decision.refusal_status:
+        if 400 <= response.status_code < 500:
+            decision.spent = ()  # a decorator around the whole view has let nothing through
+            return refuse(request, decision)
+        decision.refused = False  # it has been served, as from a page cache
     return response
 
 

@@ -126,7 +126,8 @@ class Rule(models.Model):
                     break
                 errors[field] = error.translated(gettext)
                 # Put something valid in its place, to find the next mistake too.
-                fields[field] = {"name": "-", "rate": "1/s"}.get(field)
+                action = "limit" if self.rate else "block"
+                fields[field] = {"name": "-", "rate": "1/s", "action": action}.get(field)
         if errors:
             raise ValidationError(errors)
         limit = rule.limit

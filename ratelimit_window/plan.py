@@ -20,6 +20,7 @@ def begin(
     url_kwargs: UrlKwargs,
     rules: Sequence[CompiledRule],
     snapshot: Snapshot,
+    calls: tuple[object, ...],
 ) -> tuple[Decision, list[Charge]]:
     """The decision of an outer layer, or a new one; and this layer's charges."""
     # REST framework's wrapper reads the attributes of Django's request, but sets none.
@@ -28,11 +29,12 @@ def begin(
     if decision is None or not decision.depth:
         target.ratelimit = decision = Decision()
         target.limited = False
-        decision.met = limits
+        decision.calls = calls
     else:
-        if not rules and limits and _is_further_call(decision, limits):
-            decision = Decision()
-        decision.met = *decision.met, *limits
+        if calls and _is_further_call(decision, limits, calls):
+            outer, decision = decision, Decision()
+            decision.exempt = outer.exempt
+        decision.calls += calls
         if target is not request:  # a `count` function expects it, whichever layer settles
             target._ratelimit_wrapper = request
     if rules:
@@ -69,12 +71,13 @@ def charges_for(
     return charges
 
 
-def _is_further_call(decision: Decision, limits: Sequence[Definition]) -> bool:
+def _is_further_call(
+    decision: Decision, limits: Sequence[Definition], calls: tuple[object, ...]
+) -> bool:
     """A view may call a limited function many times. Only the first call joins its decision."""
-    for limit in limits:
-        if limit in decision.met or limit.name in decision.spent:
-            return True
-    return bool(decision.refusal_status)
+    if decision.refusal_status or calls[0] in decision.calls:
+        return True
+    return bool(decision.spent) and any(limit.name in decision.spent for limit in limits)
 
 
 def _with_rules(

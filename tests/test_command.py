@@ -187,8 +187,11 @@ def test_blocks_by_override_and_by_rule_are_shown(traffic, ratelimits):
     assert "An override refuses this client on b until" in remarks("show", "Ann")
     Rule.objects.create(name="shut", action="block", networks="192.0.2.0/24")
     assert remarks("show", "192.0.2.1") == "The rule shut blocks this address with no expiry.\n"
+    Rule.objects.update(path="/private/*")
+    assert "blocks some requests" in remarks("show", "192.0.2.1")
+    Rule.objects.create(name="open", action="allow", networks="192.0.2.1")
     ratelimits.advance("2h")
-    assert remarks("show", "Ann") == ""
+    assert remarks("show", "Ann") == remarks("show", "192.0.2.1") == ""
 
 
 def test_set_names_its_catches(serve, tmp_path):

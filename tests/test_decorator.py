@@ -102,6 +102,7 @@ def test_a_method_with_no_parameter_called_self(serve):
     serve(a=Odd.as_view(), b=ratelimit("1/m")(bare(ok)))
     for path, method in ("/a/", "get"), ("/a/", "post"), ("/b/", "get"):
         assert statuses(path, 2, method=method) == [200, 429]
+    assert {"get", "post"} < {name.rpartition(".")[2] for name, _ in used()}
 
 
 def test_subclasses_of_a_limited_view_count_apart(serve):

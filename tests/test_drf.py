@@ -1,6 +1,7 @@
 import pytest
 from django.contrib.auth.models import Group, User
 from django.urls import include, path
+from django.views.decorators.cache import cache_page
 from rest_framework import throttling
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.decorators import action, api_view, authentication_classes
@@ -246,3 +247,10 @@ def test_a_refusal_before_the_throttle_charges_no_waiting_rule(serve):
     Rule.objects.create(name="users", rate="99/h", key="user")
     serve(a=ratelimit("1/h", name="own")(api(RuleThrottle)))
     assert (admitted(), used()) == (1, {("own", ME): 1, ("users", ME): 1})
+
+
+def test_an_address_rule_still_counts_pages_served_before_the_throttle(serve):
+    Rule.objects.create(name="users", rate="2/h", key="user")
+    Rule.objects.create(name="addresses", rate="4/h")
+    serve(a=cache_page(60, key_prefix="served")(api(RuleThrottle)))
+    assert admitted() == 4

@@ -6,6 +6,7 @@ from functools import wraps
 import pytest
 from django.core.exceptions import PermissionDenied
 from django.http import HttpResponse, HttpResponseRedirect
+from django.views import View
 
 from ratelimit_window import ratelimit
 from tests.support.calls import aok, ok, statuses, used
@@ -87,3 +88,29 @@ def test_a_refusal_view_that_raises_uses_no_quota(configure, serve, view):
     configure(REFUSAL_VIEW=f"{__name__}.deny")
     serve(a=ratelimit("1/h", name="own")(view))
     assert (statuses("/a/", 3), counts()) == ([200, 403, 403], {"site": 1, "own": 1})
+
+
+def test_an_allow_rule_covers_every_call(configure, serve, client):
+    configure(LIMITS=[{"name": "open", "action": "allow"}])
+    scarce = ratelimit("1/h")(ok)
+    serve(a=lambda request: [scarce(request) for _ in range(3)][-1])
+    assert statuses("/a/", 1) == [200]
+
+
+def test_one_decorator_on_a_class_and_on_its_base_charges_once(serve):
+    around, on_get = ratelimit("9/h", name="around"), ratelimit("9/h", name="get")
+
+    @around
+    class Base(View):
+        @on_get
+        def get(self, request):
+            return HttpResponse()
+
+    @around
+    class Child(Base):
+        @on_get
+        def get(self, request):
+            return super().get(request)
+
+    serve(a=Child.as_view())
+    assert (statuses("/a/", 1), counts()) == ([200], {"site": 1, "around": 1, "get": 1})

@@ -17,7 +17,6 @@ from ..checks import middleware_position
 from ..core.errors import Invalid
 from ..models import Override, Rule
 from ..operations import notes, sentences, transfer
-from ..operations.catalog import Catalog
 from ..operations.lookup import Search, usernames
 from ..snapshot import settings_rules
 from .forms import OverrideForm, RuleForm
@@ -167,7 +166,7 @@ class OverrideAdmin(_Editor):
     def save_model(self, request: HttpRequest, obj: Override, form: Any, change: bool) -> None:
         obj.rivals().delete()  # the form has made sure that they have expired
         super().save_model(request, obj, form, change)
-        for note in notes.on_override(Catalog(), obj):
+        for note in notes.on_override(form.catalog, obj):
             messages.warning(request, note)
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:

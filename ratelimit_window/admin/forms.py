@@ -128,15 +128,15 @@ class OverrideForm(ConfirmingForm):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._catalog = Catalog()
+        self.catalog = Catalog()
         self._stored = self.instance.limit, self.instance.client
         if "limit" in self.fields:
-            self._catalog.look_around()
+            self.catalog.look_around()
             asked = self.data.get("limit") or self.initial.get("limit")
             if asked and not self.instance.pk:
                 with contextlib.suppress(Invalid):
-                    self._catalog.get(asked)
-            names = sorted({"", *self._catalog.limits, self.instance.limit}, key=str.lower)
+                    self.catalog.get(asked)
+            names = sorted({"", *self.catalog.limits, self.instance.limit}, key=str.lower)
             choices = [(name, name or "---------") for name in names]
             self.fields["limit"] = forms.ChoiceField(label=_("Limit"), choices=choices)
 
@@ -150,7 +150,7 @@ class OverrideForm(ConfirmingForm):
             data["client"] == self.request.GET.get("client") and clients.is_client(data["client"])
         ):
             with as_validation_error():
-                data["client"] = steering.target(self._catalog, data["limit"], data["client"])
+                data["client"] = steering.target(self.catalog, data["limit"], data["client"])
         return data
 
     def _post_clean(self) -> None:
@@ -158,7 +158,7 @@ class OverrideForm(ConfirmingForm):
             return
         super()._post_clean()  # type: ignore[misc]
         try:
-            steering.check_fits(self._catalog, self.instance)
+            steering.check_fits(self.catalog, self.instance)
         except Invalid as error:
             self.add_error(error.field, error.translated(gettext))
         if "expires" in self.changed_data and self.instance.expired:
@@ -177,7 +177,7 @@ class OverrideForm(ConfirmingForm):
         override = self.instance.compile()
         if self.instance.client or not override.in_force():
             return []
-        rule = self._catalog.snapshot.rules.get(self.instance.limit)
+        rule = self.catalog.snapshot.rules.get(self.instance.limit)
         if rule and override.mode == "enforce" and not override.rates:
             return sentences.risks(rule, self.request, "enforce")
         if override.mode in ("", "enforce") and any(not rate.quota for rate in override.rates):

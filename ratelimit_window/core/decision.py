@@ -13,7 +13,7 @@ class Decision:
     """
 
     __slots__ = (
-        "charges", "depth", "exceeded", "exempt", "limited", "met", "refusal_status", "refused",
+        "calls", "charges", "depth", "exceeded", "exempt", "limited", "refusal_status", "refused",
         "signed_in", "spent", "verdicts",
     )  # fmt: skip
 
@@ -27,8 +27,8 @@ class Decision:
         self.signed_in = False
         self.depth = 0  # how many decorators and middlewares the request is inside
         self.refusal_status = 0  # set once the refusal has been made
-        self.met: Sequence[object] = ()  # the limits that its layers have brought
-        self.spent: Sequence[str] = ()  # names of those whose function has run and returned
+        self.calls: tuple[object, ...] = ()  # the decorated functions that have been entered
+        self.spent: Sequence[str] = ()  # names of the limits whose function has run and returned
 
     def add(self, charges: Sequence[Charge], verdicts: Sequence[Verdict]) -> None:
         if self.charges:

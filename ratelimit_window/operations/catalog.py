@@ -88,7 +88,7 @@ class Catalog:
     def closed_by(self, name: str, client: str) -> CompiledOverride | None:
         """The override that enforces a quota of zero on the client, if one does."""
         limit = self.limits.get(name)
-        if limit and self.snapshot.terms(limit, client)[1] != "enforce":
+        if limit and not (limit.block and self.snapshot.terms(limit, client)[1] == "enforce"):
             return None
         rated = [each for each in self.snapshot.in_force(name, client) if each.rates]
         return rated[-1] if rated and not all(rate.quota for rate in rated[-1].rates) else None

@@ -6,6 +6,7 @@ from django.utils.translation import gettext
 
 from ..core.addresses import parse_address
 from ..models import Override
+from ..rules import CompiledRule
 from .catalog import Catalog, when
 from .lookup import Search
 
@@ -14,12 +15,19 @@ def on_client(catalog: Catalog, text: str) -> Iterator[str]:
     """The rules and overrides that shut this client out, whatever its counts."""
     snapshot = catalog.snapshot
     address = parse_address(text.removesuffix("/64"))
-    for rule in sorted(snapshot.matcher.around(address), key=lambda each: each.name):
-        if rule.action == "block" and catalog.entry(rule.limit).mode == "enforce":
-            yield gettext("The rule %(name)s blocks this address %(time)s.") % {
-                "name": rule.name,
-                "time": _until(rule.expires),
-            }
+    rules = [
+        rule
+        for rule in sorted(snapshot.matcher.around(address), key=lambda each: each.name)
+        if rule.action != "limit" and catalog.entry(rule.limit).mode == "enforce"
+    ]
+    if any(rule.action == "allow" and _is_total(rule) for rule in rules):
+        return
+    for rule in rules:
+        if rule.action == "block":
+            said = gettext("The rule %(name)s blocks some requests from this address %(time)s.")
+            if _is_total(rule):
+                said = gettext("The rule %(name)s blocks this address %(time)s.")
+            yield said % {"name": rule.name, "time": _until(rule.expires)}
     search = Search(text)
     for name, by_client in snapshot.overrides.items():
         for client in filter(search.matches, by_client):
@@ -33,9 +41,7 @@ def on_client(catalog: Catalog, text: str) -> Iterator[str]:
 def on_override(catalog: Catalog, override: Override) -> Iterator[str]:
     limit = catalog.limits.get(override.limit)
     if limit is None:
-        yield gettext("No limit called %s is known; until one is, its override does nothing.") % (
-            override.limit
-        )
+        yield gettext("No limit called %s is known here. Is the name right?") % (override.limit)
         return
     if not limit.block:
         yield gettext("%s has block=False, so only its view can refuse.") % limit.name
@@ -48,6 +54,10 @@ def on_override(catalog: Catalog, override: Override) -> Iterator[str]:
             )
             % limit.rate
         )
+
+
+def _is_total(rule: CompiledRule) -> bool:
+    return not (rule.path or rule.url_name or rule.methods or rule.host or rule.asks_user)
 
 
 def _until(expires: int) -> str:

@@ -132,7 +132,7 @@ class CacheStore(Store):
         live = _live(keys, found, now)
         used, wait, reset = _judge(live, window.quota, cost, banned - now)
         if adding and not wait:
-            if banned:
+            if stem + "ban" in found:
                 cache.delete(stem + "ban")
             lap = keys[current] // window.period
             if not any((now + leaves) // window.period == lap for leaves, _ in live):

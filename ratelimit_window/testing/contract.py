@@ -205,6 +205,8 @@ class StoreContract:
     def test_a_higher_quota_lifts_a_ban(self) -> None:
         found = [self.passes(Window("lift", quota, MINUTE, ban=DAY)) for quota in (1, 1, 2)]
         _same(found, [True, False, True])
+        self.now += 2 * MINUTE
+        _same(self.passes(Window("lift", 1, MINUTE, ban=DAY)), True)
 
     def test_a_clock_that_steps_back_frees_nothing(self) -> None:
         for step in 10_000, 90_000, DAY:
