@@ -32,9 +32,14 @@ _MAX_NORMALISED = 1000  # Unicode normalisation is quadratic at worst
 _UNSAFE = re.compile(r"[^\w!$&'()+./:;<=>@^`|\"-]")
 
 
+def address_in(text: str) -> bytes | None:
+    """Of an address as typed, or as a client: for IPv6 that is a /64."""
+    return parse_address(text.removesuffix("/64"))
+
+
 def of_address(text: str) -> str:
     """Empty if the text is no address."""
-    address = parse_address(text.removesuffix("/64"))
+    address = address_in(text)
     return address_client(address) if address or text == UNKNOWN else ""
 
 

@@ -102,34 +102,16 @@ class Rule(models.Model):
     def __str__(self) -> str:
         return self.name
 
-    def compile(self, taken: Container[str] = ()) -> CompiledRule:
+    def compile(self, taken: Container[str] = (), **instead: object) -> CompiledRule:
         """Raises Invalid for a rule that the workers would skip."""
-        return compile_stored({name: getattr(self, name) for name in FIELDS}, taken)
+        return compile_stored({name: getattr(self, name) for name in FIELDS} | instead, taken)
 
     def clean(self) -> None:
         self.tidy(taken_names(), group_names())
 
     def tidy(self, taken: Container[str], groups: Container[str]) -> None:
         """Validate, and give each field its usual spelling."""
-        fields = {name: getattr(self, name) for name in FIELDS}
-        errors: dict[str, Any] = {}
-        while True:
-            try:
-                rule = compile_stored(fields, taken)
-                with blame("group"):
-                    if rule.group and rule.group not in groups:
-                        message = gettext_noop("There is no group called %(value)s.")
-                        raise Invalid(message, rule.group)
-                break
-            except Invalid as error:
-                if (field := error.field or NON_FIELD_ERRORS) in errors:
-                    break
-                errors[field] = error.translated(gettext)
-                # Put something valid in its place, to find the next mistake too.
-                action = "limit" if self.rate else "block"
-                fields[field] = {"name": "-", "rate": "1/s", "action": action}.get(field)
-        if errors:
-            raise ValidationError(errors)
+        rule = self._validated(taken, groups)
         limit = rule.limit
         if rule.action == "limit":
             self.rate, self.key = limit.rate, str(limit.key)
@@ -138,6 +120,22 @@ class Rule(models.Model):
         self.method = ", ".join(each for each in limits.METHODS if each in self.method.upper())
         self.host, self.url_name, self.group = rule.host, rule.url_name, rule.group
         self.networks = "\n".join(filter(None, map(str.strip, self.networks.splitlines())))
+
+    def _validated(self, taken: Container[str], groups: Container[str]) -> CompiledRule:
+        """Names every mistake: a valid value stands in for each, so that the next one shows."""
+        valid = {"name": "-", "rate": "1/s", "action": "limit" if self.rate else "block"}
+        errors: dict[str, Any] = {}
+        while True:
+            try:
+                rule = self.compile(taken, **{field: valid.get(field) for field in errors})
+                _check_group(rule.group, groups)
+            except Invalid as error:
+                if (field := error.field or NON_FIELD_ERRORS) not in errors:
+                    errors[field] = error.translated(gettext)
+                    continue
+            if errors:
+                raise ValidationError(errors)
+            return rule
 
 
 class Override(models.Model):
@@ -205,6 +203,12 @@ def as_validation_error() -> Iterator[None]:
         raise ValidationError(
             {error.field or NON_FIELD_ERRORS: error.translated(gettext)}
         ) from None
+
+
+def _check_group(name: str, groups: Container[str]) -> None:
+    with blame("group"):
+        if name and name not in groups:
+            raise Invalid(gettext_noop("There is no group called %(value)s."), name)
 
 
 def _written(using: str, **kwargs: Any) -> None:

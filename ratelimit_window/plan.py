@@ -88,8 +88,14 @@ def _with_rules(
     decision: Decision,
 ) -> list[Charge]:
     """The charges of the rules that matched, and of further limits."""
-    if request.method == "POST" and submitted.must_consume(request):
-        rules = [r for r in rules if "post" not in r.limit.key.kinds or _enforced(r, snapshot)]
+    if request.method == "POST":
+        rules = [
+            rule
+            for rule in rules
+            if "post" not in rule.limit.key.kinds
+            or _enforced(rule, snapshot)
+            or not submitted.must_consume(request)  # watching takes no stream from the view
+        ]
     if not limits and _only_watch_needs_user(rules, snapshot):
         with users.unnoticed(request):  # watching changes no response
             return charges_for(

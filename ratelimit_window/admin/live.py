@@ -18,7 +18,7 @@ from django.views.decorators.http import require_POST
 
 from .. import clients, proxies, runtime
 from ..checks import middleware_position
-from ..core.addresses import format_address, parse_address
+from ..core.addresses import format_address
 from ..core.decision import whole_seconds
 from ..core.errors import Invalid
 from ..core.rates import MAX_SECONDS, format_wait
@@ -124,7 +124,7 @@ class LivePage(Page):
         target["time"] = _BLOCKS.get(seconds) or format_wait(seconds)
         reason = gettext("Blocked from the live page by %s.") % request.user.get_username()
         # The operator's own address is never shut out of the site: it may well be the proxy's.
-        is_address = parse_address(client.removesuffix("/64")) and client != proxies.client(request)
+        is_address = clients.address_in(client) and client != proxies.client(request)
         row: Any
         try:
             if is_address and middleware_position() is not None:

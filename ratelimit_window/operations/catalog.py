@@ -87,11 +87,12 @@ class Catalog:
 
     def closed_by(self, name: str, client: str) -> CompiledOverride | None:
         """The override that enforces a quota of zero on the client, if one does."""
-        limit = self.limits.get(name)
-        if limit and not (limit.block and self.snapshot.terms(limit, client)[1] == "enforce"):
-            return None
         rated = [each for each in self.snapshot.in_force(name, client) if each.rates]
-        return rated[-1] if rated and not all(rate.quota for rate in rated[-1].rates) else None
+        if not rated or all(rate.quota for rate in rated[-1].rates):
+            return None
+        limit = self.limits.get(name)
+        enforced = not limit or (limit.block and self.snapshot.terms(limit, client)[1] == "enforce")
+        return rated[-1] if enforced else None
 
     def least_to_block(self, name: str) -> int:
         """No client of the limit is out of room with a lower count."""

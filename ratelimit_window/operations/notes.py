@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from django.utils.translation import gettext
 
-from ..core.addresses import parse_address
+from ..clients import address_in
 from ..models import Override
 from ..rules import CompiledRule
 from .catalog import Catalog, when
@@ -14,7 +14,7 @@ from .lookup import Search
 def on_client(catalog: Catalog, text: str) -> Iterator[str]:
     """The rules and overrides that shut this client out, whatever its counts."""
     snapshot = catalog.snapshot
-    address = parse_address(text.removesuffix("/64"))
+    address = address_in(text)
     rules = [
         rule
         for rule in sorted(snapshot.matcher.around(address), key=lambda each: each.name)
@@ -41,7 +41,7 @@ def on_client(catalog: Catalog, text: str) -> Iterator[str]:
 def on_override(catalog: Catalog, override: Override) -> Iterator[str]:
     limit = catalog.limits.get(override.limit)
     if limit is None:
-        yield gettext("No limit called %s is known here. Is the name right?") % (override.limit)
+        yield gettext("No limit called %s is known here. Is the name right?") % override.limit
         return
     if not limit.block:
         yield gettext("%s has block=False, so only its view can refuse.") % limit.name
