@@ -106,8 +106,9 @@ def test_unreadable_lines_are_counted_and_the_first_is_shown(log):
     [
         (b'{"json": 1}\n', r"Expected: 192\.0\.2\.7 - - \["),
         (b"", "Expected"),
-        (gzip.compress(bytes(9999))[:-9], "access.log: "),
+        (gzip.compress(bytes(9999), mtime=0)[:-9], "access.log: "),
     ],
+    ids=["json", "empty", "cut gzip"],
 )
 def test_a_file_that_is_no_log(log, content, message):
     with pytest.raises(CommandError, match=message):
