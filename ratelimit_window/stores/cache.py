@@ -6,15 +6,17 @@ of two racing hits at least one sees the other; a hit that does not fit is taken
 
 These caches cannot list their keys. Each counter is therefore entered in a numbered log,
 once a period, and `scan` reads the log backwards.
+
+Of several memcached servers, one holds all of a counter's slots, and the first the logs.
 """
 
 import contextlib
 import re
-import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from typing import Any
+from zlib import crc32
 
 from django.conf import settings
 from django.core.cache.backends.base import BaseCache
@@ -22,14 +24,12 @@ from django.core.cache.backends.base import BaseCache
 from ..core import clock
 from ..core.rates import MAX_SECONDS
 from ..core.windows import NEVER, Charge, Refund, Verdict, Window
-from .base import INTERNAL, Counter, Status, Store, StoreError, StoreOptions
-from .cache_backends import connect
+from .base import INTERNAL, PROBE, Counter, Status, Store, StoreError, StoreOptions
+from .cache_backends import Pool, pools
 
 VERSION = 1
 SLOTS = 10
 
-_MAX_IDLE = 32
-_TRUSTED_IDLE = 1.0  # seconds
 _MAX_REMEMBERED = 20_000
 _SCAN_BATCH = 200
 _LOG_LIFE = 3 * MAX_SECONDS
@@ -40,44 +40,48 @@ class CacheStore(Store):
     def __init__(self, options: StoreOptions) -> None:
         super().__init__(options)
         self._prefix = f"rlw{VERSION}{options.namespace}:"
-        self._idle: list[tuple[BaseCache, float]] = []
+        self._pools = pools(options)
         self._latest = 0
         self._unlogged: deque[tuple[int, object]] = deque(maxlen=_MAX_REMEMBERED)
         self._added: set[str] = set()  # slots that exist, most likely
 
     def hit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
-        with self._cache() as cache:
-            verdicts = [self._hit(cache, charge, peek) for charge in charges]
+        verdicts = []
+        for charge in charges:
+            stem, pool = self._place(charge[0], charge[1])
+            with pool.borrow() as cache:
+                verdicts.append(self._hit(cache, stem, charge, peek))
         return self.all_or_nothing(charges, verdicts) if len(charges) > 1 else verdicts
 
     def refund(self, refunds: Sequence[Refund]) -> None:
-        with self._cache() as cache:
-            for (window, client, cost), stamp in refunds:
-                _take_back(cache, f"{self._stem(window, client)}{_number(stamp, window)}", cost)
+        for (window, client, cost), stamp in refunds:
+            stem, pool = self._place(window, client)
+            with pool.borrow() as cache:
+                _take_back(cache, f"{stem}{_number(stamp, window)}", cost)
 
     def reset(self, counters: Sequence[tuple[Window, str]]) -> None:
-        with self._cache() as cache:
-            for window, client in counters:
-                stem = self._stem(window, client)
+        for window, client in counters:
+            stem, pool = self._place(window, client)
+            with pool.borrow() as cache:
                 cache.delete_many([*self._slot_keys(stem, window), stem + "ban"])
 
     def slots(self, window: Window, client: str) -> list[tuple[int, int]]:
-        keys = self._slot_keys(self._stem(window, client), window)
-        with self._cache() as cache:
+        stem, pool = self._place(window, client)
+        keys = self._slot_keys(stem, window)
+        with pool.borrow() as cache:
             return _live(keys, cache.get_many(keys), clock.now())
 
     def scan(self, name: str | None = None) -> Iterator[list[Counter]]:
         self.flush()
-        with self._cache() as cache:
+        with self._pools[0].borrow() as cache:
             lengths = cache.get_many([f"{self._prefix}log{log}/" for log in _LOGS])
         for log, length in lengths.items():
             for stop in range(length + 1, 0, -_SCAN_BATCH):
                 numbers = range(stop - 1, max(stop - 1 - _SCAN_BATCH, 0), -1)
-                with self._cache() as cache:
+                with self._pools[0].borrow() as cache:
                     found = cache.get_many([f"{log}{number}" for number in numbers])
-                    entries = [found[key] for n in numbers if (key := f"{log}{n}") in found]
-                    counters = self._read(cache, [e for e in entries if name in (None, e[0])])
-                yield counters
+                entries = [found[key] for n in numbers if (key := f"{log}{n}") in found]
+                yield self._read([entry for entry in entries if name in (None, entry[0])])
                 if not found:  # a log's entries expire in order, so the rest have too
                     break
 
@@ -87,6 +91,11 @@ class CacheStore(Store):
         location = str(alias.get("LOCATION") or self.options.cache)
         return Status(kind, re.sub(r"(?<=//).*@|\?.*", "", location), self.problem())  # no password
 
+    def probe(self) -> None:
+        for pool in self._pools:
+            with pool.borrow() as cache:
+                self._hit(cache, self._place(*PROBE[:2])[0], PROBE, False)
+
     def flush(self) -> None:
         by_log: dict[int, list[object]] = {}
         with contextlib.suppress(IndexError):  # until it is empty, whichever thread empties it
@@ -95,7 +104,7 @@ class CacheStore(Store):
                 by_log.setdefault(magnitude, []).append(entry)
         for magnitude, entries in by_log.items():
             log = f"{self._prefix}log{magnitude}/"
-            with self._cache() as cache:
+            with self._pools[0].borrow() as cache:
                 last = _add(cache, log, len(entries), _LOG_LIFE)
                 numbered = {
                     f"{log}{last - back}": entry for back, entry in enumerate(entries[::-1])
@@ -103,13 +112,11 @@ class CacheStore(Store):
                 cache.set_many(numbered, 1 << magnitude)
 
     def close(self) -> None:
-        idle, self._idle = self._idle, []
-        for cache, _ in idle:
-            cache.close()
+        for pool in self._pools:
+            pool.close()
 
-    def _hit(self, cache: BaseCache, charge: Charge, peek: bool) -> Verdict:
+    def _hit(self, cache: BaseCache, stem: str, charge: Charge, peek: bool) -> Verdict:
         window, client, cost = charge
-        stem = self._stem(window, client)
         now = clock.now()
         keys = self._slot_keys(stem, window)
         current = list(keys)[SLOTS]
@@ -162,22 +169,29 @@ class CacheStore(Store):
             for number in range(current - SLOTS, current + 2)
         }
 
-    def _stem(self, window: Window, client: str) -> str:
-        digest = blake2b((window.prefix + client).encode(), digest_size=12).hexdigest()
-        return f"{self._prefix}{digest}/"
+    def _place(self, window: Window, client: str) -> tuple[str, Pool]:
+        """How the counter's keys start, and which server has them."""
+        digest = blake2b((window.prefix + client).encode(), digest_size=12).digest()
+        return f"{self._prefix}{digest.hex()}/", self._pools[crc32(digest) % len(self._pools)]
 
     def _enter(self, window: Window, client: str, life: int) -> None:
         if not client.startswith(INTERNAL):
             magnitude = (life // 1000 + 2).bit_length()
             self._unlogged.append((magnitude, (window.name, window.quota, window.period, client)))
 
-    def _read(self, cache: BaseCache, entries: list[Any]) -> list[Counter]:
+    def _read(self, entries: list[Any]) -> list[Counter]:
         now, wanted = clock.now(), []
+        shares: dict[Pool, list[str]] = {}
         for name, quota, period, client in entries:
             window = Window(name, quota, period)
-            stem = self._stem(window, client)
-            wanted.append((window, client, stem + "ban", self._slot_keys(stem, window)))
-        found = cache.get_many([key for _, _, ban, keys in wanted for key in (ban, *keys)])
+            stem, pool = self._place(window, client)
+            ban, keys = stem + "ban", self._slot_keys(stem, window)
+            wanted.append((window, client, ban, keys))
+            shares.setdefault(pool, []).extend([ban, *keys])
+        found: dict[str, Any] = {}
+        for pool, share in shares.items():
+            with pool.borrow() as cache:
+                found |= cache.get_many(share)
         counters = []
         for window, client, ban, keys in wanted:
             live = _live(keys, found, now)
@@ -189,26 +203,6 @@ class CacheStore(Store):
                     Counter(window.name, window.period, client, window.quota, used, wait)
                 )
         return counters
-
-    @contextlib.contextmanager
-    def _cache(self) -> Iterator[BaseCache]:
-        """A back end of our own: Django's would reconnect at each request, with no timeout."""
-        try:
-            cache, since = self._idle.pop()
-            if time.monotonic() - since > _TRUSTED_IDLE:
-                cache.close()  # it reconnects; the server may have closed it, which is no outage
-        except IndexError:
-            cache = connect(self.options)
-        try:
-            yield cache
-        except Exception as error:  # each cache's driver has errors of its own
-            cache.close()
-            self.close()
-            raise StoreError(f"Cache {self.options.cache!r}: {error!r}") from error
-        if len(self._idle) < _MAX_IDLE:
-            self._idle.append((cache, time.monotonic()))
-        else:
-            cache.close()
 
 
 def _number(stamp: int, window: Window) -> int:

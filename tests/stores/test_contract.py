@@ -68,6 +68,13 @@ class TestMemcached(OnCache, TestCase):
         return memcached_server.cache()
 
 
+class TestSeveralMemcachedByPylibmc(TestMemcached):
+    @pytest.fixture
+    def cache(self):
+        with servers.MemcachedByPylibmc() as one, servers.MemcachedByPylibmc() as two:
+            yield one.cache() | {"LOCATION": f"127.0.0.1:{one.port};127.0.0.1:{two.port}"}
+
+
 class TestMemcachedAsync(TestMemcached):
     use_async = True
 

@@ -1,18 +1,22 @@
 """The site stays up, and stays limited, while its store is down."""
 
+from itertools import product
+
 import pytest
 from django.core.management import CommandError
 from django.http import HttpResponse
 
 from ratelimit_window import Limit, ratelimit, runtime
 from ratelimit_window.signals import store_changed
-from ratelimit_window.stores import failover
+from ratelimit_window.stores import StoreError, StoreOptions, Window, failover
+from ratelimit_window.stores.cache import CacheStore
 from ratelimit_window.stores.local import LocalStore
 from tests.support import faults, servers
 from tests.support.calls import command, data, ok, statuses, used
-from tests.support.servers import Memcached, Redis, wait_until
+from tests.support.servers import Memcached, MemcachedByPylibmc, Redis, wait_until
 
-CASES = [(Redis, name) for name in faults.REDIS] + [(Memcached, name) for name in faults.ANY_SERVER]
+MEMCACHED = Memcached, MemcachedByPylibmc
+CASES = [*product([Redis], faults.REDIS), *product(MEMCACHED, faults.ANY_SERVER)]
 pytestmark = pytest.mark.django_db
 
 
@@ -154,15 +158,39 @@ def test_the_loss_of_a_cluster_primary(settings, changes):
         wait_until(lambda: {limit.peek(number).remaining for number in range(30)} == {4})
 
 
-def test_an_idle_connection_that_memcached_closed_is_no_outage(settings, changes, monkeypatch):
-    with Memcached() as server:
+@pytest.mark.parametrize("kind", MEMCACHED)
+def test_an_idle_connection_that_memcached_closed_is_no_outage(
+    settings, changes, monkeypatch, kind
+):
+    with kind() as server:
         settings.CACHES = {"default": server.cache()}
         limit = Limit("9/h", name="a")
         limit.hit()
         server.kill()
         server.start()
-        monkeypatch.setattr("ratelimit_window.stores.cache._TRUSTED_IDLE", 0)
+        monkeypatch.setattr("ratelimit_window.stores.cache_backends._TRUSTED_IDLE", 0)
         assert (limit.hit().remaining, changes) == (8, [])
+
+
+@pytest.mark.parametrize("kind", MEMCACHED)
+@pytest.mark.parametrize("dead", [0, 1])
+def test_any_dead_memcached_server_is_noticed_and_frees_no_one(settings, kind, dead):
+    charges = [(Window("a", 1, 3_600_000), str(number), 1) for number in range(30)]
+    with kind() as one, kind() as two:
+        locations = [server.cache()["LOCATION"] for server in (one, two)]
+        settings.CACHES = {"default": one.cache() | {"LOCATION": locations}}
+        store = CacheStore(StoreOptions())
+        store.hit(charges)
+        (one, two)[dead].kill()
+        answers = set()
+        for charge in charges:
+            try:
+                answers.add("refused" if store.hit([charge], peek=True)[0][1] else "admitted")
+            except StoreError:
+                answers.add("error")
+        assert answers == {"refused", "error"}
+        assert store.status().problem
+        store.close()
 
 
 def test_a_caches_password_is_not_shown(settings, configure):

@@ -151,13 +151,19 @@ def redis_cache(location, **options):
 
 
 class Memcached(Server):
+    backend = "PyMemcacheCache"
+
     def command(self):
         user = ["-u", "nobody"] if AS_ROOT else []
         return [program("memcached"), "-l", "127.0.0.1", "-p", self.port, "-m", 512, *user]
 
     def cache(self):
-        backend = "django.core.cache.backends.memcached.PyMemcacheCache"
+        backend = f"django.core.cache.backends.memcached.{self.backend}"
         return {"BACKEND": backend, "LOCATION": f"127.0.0.1:{self.port}"}
+
+
+class MemcachedByPylibmc(Memcached):
+    backend = "PyLibMCCache"
 
 
 class Postgres(Server):
