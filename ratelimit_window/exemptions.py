@@ -1,6 +1,7 @@
 """Who the middleware leaves alone: exempt views, and the people who could mend a bad rule."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from django.conf import settings
@@ -34,8 +35,15 @@ def _is_exempt(request: HttpRequest) -> bool:
         routes.resolver_of(request).url_patterns  # noqa: B018
         _imported.add(urlconf)
     match = routes.resolve(request) if _any_marked else None
-    view = match and match.func
-    return hasattr(view, _MARK) or hasattr(routes.class_of(view), _MARK)
+    return match is not None and _is_marked(match.func, request.method)
+
+
+@lru_cache(maxsize=1024)
+def _is_marked(view: Any, http_method: str) -> bool:
+    owner = routes.class_of(view)
+    handlers = [getattr(owner, name, None) for name in routes.handler_names(view, http_method)]
+    inner = *handlers, *routes.functions_in(view, http_method)
+    return any(hasattr(each, _MARK) for each in (view, owner, *inner))
 
 
 def on_admin_page(request: HttpRequest) -> bool:

@@ -10,6 +10,7 @@ Layers nest: a decorator inside the middleware adds to the middleware's decision
 outermost release settles for all of them. The async forms differ only in how they wait.
 """
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -109,7 +110,7 @@ def release(
     """The response is None if the view raised. A decorator gives the limits `around` it."""
     decision.depth -= 1
     if decision.depth:
-        _spend(decision, around)
+        _spend(decision, around, response)
     elif decision.charges:
         site = runtime.current or runtime.get()
         if refunds := _settle(site, request, decision, response):
@@ -121,7 +122,7 @@ async def arelease(
 ) -> None:
     decision.depth -= 1
     if decision.depth:
-        _spend(decision, around)
+        _spend(decision, around, response)
     elif decision.charges:
         site = runtime.current or await runtime.aget()
         for window, _, _ in decision.charges:
@@ -138,10 +139,12 @@ def _mark_limited(request: Any) -> None:
     getattr(request, "_request", request).limited = True
 
 
-def _spend(decision: Decision, limits: Sequence[Definition]) -> None:
+def _spend(decision: Decision, limits: Sequence[Definition], response: Any) -> None:
     """Their function has run, so no later refusal gives these charges back."""
     if not decision.refused:
         decision.spent = *decision.spent, *[each.name for each in limits]
+        if response is None and sys.exception():  # an outer layer will see only an error page
+            decision.raised = *decision.raised, *[each.name for each in limits]
 
 
 def _only_a_call_was_refused(site: Runtime, request: HttpRequest, decision: Decision) -> bool:
@@ -192,7 +195,7 @@ def _refunds(request: HttpRequest, decision: Decision, response: Any) -> list[Re
     counted: dict[object, object] = {None: True}
     verdicts = list(decision.verdicts)
     for position, (charge, (used, wait, reset, stamp)) in enumerate(decision.entries()):
-        if not stamp:
+        if not stamp or charge[0].name in decision.raised:
             continue
         counts = charge[0].counts
         unused = decision.refused and charge[0].name not in decision.spent

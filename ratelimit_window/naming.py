@@ -20,7 +20,6 @@ from weakref import WeakKeyDictionary
 
 from django.core.exceptions import ImproperlyConfigured
 from django.urls import get_urlconf
-from django.views import View
 
 from . import limits, routes
 from .core.errors import blame
@@ -132,15 +131,11 @@ class Declaration:
 def limits_of(view: Any, http_method: str | None = None) -> tuple[Definition, ...]:
     """The limits on a view function or class: for one HTTP method, or for any."""
     found = before_dispatch(view)
-    if owner := routes.class_of(view):
-        verbs = [http_method.lower()] if http_method else View.http_method_names
-        actions = getattr(view, "actions", None) or {}  # a REST framework viewset's
-        for method in (actions.get(verb, verb) for verb in verbs):
-            found += (each.for_method(owner, method) for each in _declared(owner, method))
-            # @api_view hides the function in a closure of the handler that it makes.
-            handler = getattr(owner, method, None)
-            if inspect.isfunction(handler) and handler.__module__ == "rest_framework.decorators":
-                found += _marks(inspect.getclosurevars(handler).nonlocals["func"], Definition)
+    owner = routes.class_of(view)
+    for method in routes.handler_names(view, http_method):
+        found += (each.for_method(owner, method) for each in _declared(owner, method))
+    for function in routes.functions_in(view, http_method):
+        found += _marks(function, Definition)
     found += (limit for find in finders for limit in find(view, http_method))
     return tuple(dict.fromkeys(found))
 

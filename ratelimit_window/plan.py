@@ -1,6 +1,7 @@
 """From a request to its charges: which limits, which client, what cost. No store is asked."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from django.http import HttpRequest
@@ -12,6 +13,9 @@ from .keys import UrlKwargs
 from .limits import Definition, usable_cost
 from .rules import CompiledRule
 from .snapshot import EVERYONE, Snapshot
+
+# A decision's `calls`, as this task last left them. A task that runs beside it has others.
+_own_calls: ContextVar[object] = ContextVar("ratelimit_calls", default=None)
 
 
 def begin(
@@ -30,14 +34,17 @@ def begin(
         target.ratelimit = decision = Decision()
         target.limited = False
         decision.calls = calls
+        _own_calls.set(calls)
     else:
         if calls and _is_further_call(decision, limits, calls):
             outer, decision = decision, Decision()
             decision.exempt = outer.exempt
-        decision.calls += calls
+        elif calls:
+            decision.calls += calls
+            _own_calls.set(decision.calls)
         if target is not request:  # a `count` function expects it, whichever layer settles
             target._ratelimit_wrapper = request
-    if rules:
+    if rules and not decision.exempt:
         return decision, _with_rules(request, rules, limits, snapshot, decision)
     return decision, charges_for(request, limits, url_kwargs, snapshot, decision)
 
@@ -57,10 +64,15 @@ def charges_for(
         if limit.methods and method not in limit.methods:
             continue
         if limit.name in snapshot.overrides:
-            client = limit.key.client(request, url_kwargs)
-            windows = snapshot.windows(limit, client, request)
-        else:
+            own = None
+            if limit.rate_of and (limit.cost_of or "callable" in limit.key.kinds):
+                own = limit.rates_for(request)
             # A request that has no rate may well lack what the key and the cost need.
+            if own == ():
+                continue
+            client = limit.key.client(request, url_kwargs)
+            windows = snapshot.windows(limit, client, request, own)
+        else:
             windows = snapshot.windows(limit, "", request) if limit.rate_of else limit.windows
             client = limit.key.client(request, url_kwargs) if windows else ""
         cost = usable_cost(limit.cost_of(request)) if limit.cost_of and windows else limit.cost
@@ -76,6 +88,8 @@ def _is_further_call(
 ) -> bool:
     """A view may call a limited function many times. Only the first call joins its decision."""
     if decision.refusal_status or calls[0] in decision.calls:
+        return True
+    if decision.calls and decision.calls is not _own_calls.get():
         return True
     return bool(decision.spent) and any(limit.name in decision.spent for limit in limits)
 

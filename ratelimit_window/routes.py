@@ -1,5 +1,6 @@
 """What the URLconf says, for code that runs before Django has resolved the request."""
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -8,8 +9,12 @@ from django.conf import settings
 from django.http import HttpRequest
 from django.urls import Resolver404, ResolverMatch, URLResolver, get_resolver
 from django.utils.translation import get_language, get_language_from_path, override
+from django.views import View
 
 MAX_REMEMBERED_PATH = 300  # characters
+
+# An API framework that hides the site's functions in its views adds a way to find them.
+unwrappers: list[Callable[[Any, str | None], Iterable[Any]]] = []
 
 
 class Route(NamedTuple):
@@ -36,6 +41,28 @@ def class_of(view: Any) -> Any:
     if isinstance(view, type):
         return view
     return getattr(view, "view_class", None) or getattr(view, "cls", None)
+
+
+def handler_names(view: Any, http_method: str | None) -> list[str]:
+    """The methods of a class view that answer this HTTP method, or any."""
+    if not (owner := class_of(view)):
+        return []
+    verb = (http_method or "").lower()
+    if verb == "head" and not hasattr(owner, verb):
+        verb = "get"
+    actions = getattr(view, "actions", None) or {}  # a REST framework viewset's
+    return [actions.get(each, each) for each in View.http_method_names if verb in ("", each)]
+
+
+def functions_in(view: Any, http_method: str | None) -> Iterator[Any]:
+    """The site's own functions that an API framework made this view of."""
+    for name in handler_names(view, http_method):
+        # @api_view hides the function in a closure of the handler that it makes.
+        handler = getattr(class_of(view), name, None)
+        if inspect.isfunction(handler) and handler.__module__ == "rest_framework.decorators":
+            yield inspect.getclosurevars(handler).nonlocals["func"]
+    for unwrap in unwrappers:
+        yield from unwrap(view, http_method)
 
 
 def walk() -> Iterator[Route]:

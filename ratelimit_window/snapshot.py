@@ -100,13 +100,16 @@ class Snapshot:
                 rates, mode = override.rates or rates, override.mode or mode
         return rates, mode
 
-    def windows(self, limit: Definition, client: str, request: object) -> tuple[Window, ...]:
+    def windows(
+        self, limit: Definition, client: str, request: object, own: tuple[Rate, ...] | None = None
+    ) -> tuple[Window, ...]:
+        """`own` are the limit's rates for this request, if its function has been asked already."""
         rates, mode = self.terms(limit, client)
         if mode == "off":
             return ()
         if not rates and mode == limit.mode and not limit.rate_of:
             return limit.windows
-        return limit.windows_for(rates or limit.rates_for(request), mode)
+        return limit.windows_for(rates or own or limit.rates_for(request), mode)
 
     def rule_on(self, request: HttpRequest, matched: Sequence[CompiledRule]) -> Ruling:
         """Allow wins, then block, then every limit applies."""

@@ -254,3 +254,67 @@ def test_an_address_rule_still_counts_pages_served_before_the_throttle(serve):
     Rule.objects.create(name="addresses", rate="4/h")
     serve(a=cache_page(60, key_prefix="served")(api(RuleThrottle)))
     assert admitted() == 4
+
+
+class Choosy(Base):
+    throttle_classes = [RuleThrottle]
+
+    def get_throttles(self):
+        return super().get_throttles() if "throttle" in self.request.query_params else []
+
+
+@pytest.mark.parametrize("url", ["/a/", "/a/?throttle"])
+def test_rules_reach_a_view_that_picks_its_throttles(serve, client, url):
+    serve(a=Choosy.as_view())
+    Rule.objects.create(name="users", rate="2/m", key="user")
+    Rule.objects.create(name="pro", action="allow", group="pro")
+    Rule.objects.create(name="bad", action="block", networks="192.0.2.1")
+    assert statuses(url, 3, HTTP_TOKEN="free") == [200, 200, 429]
+    assert client.get(url, HTTP_TOKEN="free")["Retry-After"] == "60"
+    assert statuses(url, 3, HTTP_TOKEN="pro") == [200] * 3
+    assert statuses(url, 1, REMOTE_ADDR="192.0.2.1") == [403]
+    assert used() == {("users", "user:1"): 2}
+
+
+def test_the_decorator_around_a_viewsets_view(serve):
+    class Set(ViewSet):
+        def list(self, request):
+            return Response()
+
+    serve(a=ratelimit("2/m")(Set.as_view({"get": "list"})))
+    assert admitted() == 2
+
+
+def test_get_ident_believes_no_forged_header(serve, client):
+    class Own(drf.AnonRateThrottle):
+        scope, rate = "own", "1/m"
+
+        def get_cache_key(self, request, view):
+            return self.get_ident(request)
+
+    serve(a=api(Own))
+    answers = [client.get("/a/", HTTP_X_FORWARDED_FOR=f"192.0.2.{n}") for n in range(2)]
+    assert [each.status_code for each in answers] == [200, 429]
+
+
+@pytest.mark.parametrize("other", ["allow", "block"])
+def test_an_allowed_address_beats_all_that_waits_for_the_user(serve, other):
+    serve(a=ratelimit("1/m")(api(RuleThrottle)))
+    Rule.objects.create(name="office", action="allow", networks=ME)
+    Rule.objects.create(name="pro", action=other, group="pro")
+    assert (admitted(), admitted("pro")) == (6, 6)
+
+
+def test_with_no_middleware_an_allow_rule_covers_an_earlier_throttle(settings, serve):
+    settings.MIDDLEWARE = []
+    serve(a=api(Throttle("1/m"), RuleThrottle))
+    Rule.objects.create(name="pro", action="allow", group="pro")
+    assert (admitted("free"), admitted("pro")) == (1, 6)
+
+
+def test_exempt_below_api_view_and_on_one_handler(serve):
+    Rule.objects.create(name="closed", rate="0/m")
+    function = api_view()(ratelimit.exempt(lambda request: Response()))
+    serve(a=function, b=api(get=ratelimit.exempt(Base.get)))
+    assert statuses("/a/", 1) + statuses("/b/", 1) == [200, 200]
+    assert statuses("/b/", 1, method="head") + statuses("/b/", 1, method="post") == [200, 429]

@@ -4,9 +4,11 @@ import asyncio
 from functools import wraps
 
 import pytest
+from django.contrib.auth.mixins import LoginRequiredMixin
 from django.core.exceptions import PermissionDenied
 from django.http import HttpResponse, HttpResponseRedirect
 from django.views import View
+from django.views.decorators.cache import never_cache
 
 from ratelimit_window import ratelimit
 from tests.support.calls import aok, ok, statuses, used
@@ -114,3 +116,51 @@ def test_one_decorator_on_a_class_and_on_its_base_charges_once(serve):
 
     serve(a=Child.as_view())
     assert (statuses("/a/", 1), counts()) == ([200], {"site": 1, "around": 1, "get": 1})
+
+
+@pytest.mark.parametrize("middleware", [True, False])
+def test_calls_that_share_a_name_and_run_at_once_are_each_charged(settings, serve, middleware):
+    settings.MIDDLEWARE = settings.MIDDLEWARE if middleware else []
+
+    async def slow(request):
+        await asyncio.sleep(0)
+        return HttpResponse()
+
+    calls = [ratelimit("9/h", name="n")(slow) for _ in range(2)]
+
+    async def gathering(request):
+        return (await asyncio.gather(*[each(request) for each in calls]))[0]
+
+    serve(a=gathering)
+    assert (statuses("/a/", 2), counts()["n"]) == ([200, 200], 4)
+
+
+def test_layers_apart_share_one_decision_though_planned_in_a_thread(serve, view):
+    inner = never_cache(ratelimit("1/h", name="inner", key=lambda request: "k")(view))
+    serve(a=ratelimit("9/h", name="outer", key=lambda request: "k")(inner))
+    assert (statuses("/a/", 3), counts()) == ([200, 429, 429], {"site": 1, "outer": 1, "inner": 1})
+
+
+def test_an_exception_counts_inside_the_middleware_too(serve):
+    @ratelimit("2/h", count=lambda request, response: response.status_code == 200)
+    def export(request):
+        raise PermissionDenied
+
+    serve(a=export)
+    assert statuses("/a/", 3) == [403, 403, 429]
+
+
+def test_a_limited_base_class_skips_no_later_mixin(serve):
+    @ratelimit("2/h")
+    class Limited(View):
+        pass
+
+    class Private(LoginRequiredMixin, View):
+        def get(self, request):
+            return HttpResponse()
+
+    class Page(Limited, Private):
+        pass
+
+    serve(a=Page.as_view())
+    assert statuses("/a/", 3) == [302, 302, 429]

@@ -94,3 +94,34 @@ def test_the_check(mount):
 def test_a_name_shared_by_a_throttle_and_a_decorator_is_charged_once(mount):
     mount(ratelimit("2/h", name="n"), throttle=Throttle("2/h", name="n"))
     assert statuses("/a/", 3, HTTP_TOKEN="free") == [200, 200, 429]
+
+
+@pytest.mark.parametrize("decorator", [ratelimit("9/m"), ratelimit.exempt], ids=["limit", "exempt"])
+def test_annotations_that_are_strings(db, serve, client, decorator):
+    api = NinjaAPI(urls_namespace=uuid4().hex)
+
+    @api.post("/a/")
+    @decorator
+    def echo(request, payload: "Answer"):
+        return payload
+
+    serve(path("", api.urls))
+    assert client.post("/a/", {"number": 7}, "application/json").json() == {"number": 7}
+
+
+def test_exempt(mount):
+    Rule.objects.create(name="closed", rate="0/m")
+    mount(ratelimit.exempt)
+    assert admitted("free") == 5
+
+
+def test_the_decorator_on_a_streaming_operation_names_the_throttle():
+    def rows(request):
+        yield {}
+
+    async def arows(request):
+        yield {}
+
+    for each in rows, arows:
+        with pytest.raises(TypeError, match="Throttle"):
+            ratelimit("1/m")(each)

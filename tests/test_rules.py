@@ -332,3 +332,12 @@ class TestOverrides:
         serve(a=ratelimit("0/m", name="a", key=key)(ok))
         command("set", "a", "--mode", "off", "--client", "192.0.2.9")
         assert statuses("/a/", 1, REMOTE_ADDR="192.0.2.9", HTTP_X_REAL_IP="192.0.2.9") == [200]
+
+
+@pytest.mark.parametrize(
+    "terms", [{"mode": "off"}, {"mode": "watch"}, {"rate": "1/m", "client": "192.0.2.1"}]
+)
+def test_an_override_asks_no_key_function_about_a_request_with_no_rate(db, serve, terms):
+    serve(a=ratelimit(lambda request: None, key=lambda request: request.user.email, name="n")(ok))
+    Override.objects.create(limit="n", **terms)
+    assert statuses("/a/", 2) == [200, 200]

@@ -8,7 +8,7 @@ from django.core.exceptions import ImproperlyConfigured
 from rest_framework import throttling
 from rest_framework.settings import api_settings
 
-from .. import limits
+from .. import limits, proxies
 from ..core.errors import Invalid
 from ..frameworks.drf import GuardedThrottle
 from ..limits import Definition
@@ -48,6 +48,10 @@ class _ByScope(GuardedThrottle, throttling.SimpleRateThrottle):
 
     def __init__(self) -> None:
         pass
+
+    def get_ident(self, request: Any) -> str:
+        # The framework's own believes any X-Forwarded-For.
+        return proxies.client(request)
 
     def scope_of(self, view: Any) -> str | None:
         return self.scope

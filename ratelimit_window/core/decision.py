@@ -13,8 +13,8 @@ class Decision:
     """
 
     __slots__ = (
-        "calls", "charges", "depth", "exceeded", "exempt", "limited", "refusal_status", "refused",
-        "signed_in", "spent", "verdicts",
+        "calls", "charges", "depth", "exceeded", "exempt", "limited", "raised", "refusal_status",
+        "refused", "signed_in", "spent", "verdicts",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -28,7 +28,8 @@ class Decision:
         self.depth = 0  # how many decorators and middlewares the request is inside
         self.refusal_status = 0  # set once the refusal has been made
         self.calls: tuple[object, ...] = ()  # the decorated functions that have been entered
-        self.spent: Sequence[str] = ()  # names of the limits whose function has run and returned
+        self.spent: Sequence[str] = ()  # names of the limits whose function has run
+        self.raised: Sequence[str] = ()  # ... and raised an exception
 
     def add(self, charges: Sequence[Charge], verdicts: Sequence[Verdict]) -> None:
         if self.charges:

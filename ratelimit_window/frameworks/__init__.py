@@ -27,7 +27,7 @@ def defer(request: Any, rules: Sequence[CompiledRule]) -> Sequence[CompiledRule]
     if not match:  # APPEND_SLASH will send it back, and its user is charged when it returns
         return [rule for rule in rules if rule not in later]
     if any(rule.action == "allow" for rule in later):  # it may lift all the others
-        later = list(rules)
+        later = [rule for rule in rules if rule.needs_user or rule.action != "allow"]
     request._ratelimit_deferred = later
     return [rule for rule in rules if rule not in later]
 

@@ -1,6 +1,7 @@
 """How a throttle of REST framework joins the request path."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache, wraps
 from types import MethodType
 from typing import Any
 
@@ -30,7 +31,10 @@ class GuardedThrottle(BaseThrottle):
         return True
 
     def allow_request(self, request: Any, view: Any) -> bool:
-        rules = take_deferred(request._request, self.all_rules)
+        all_rules = self.all_rules
+        for other in getattr(view, "throttle_classes", ()):  # an allow rule must come first
+            all_rules = all_rules or getattr(other, "all_rules", False)
+        rules = take_deferred(request._request, all_rules)
         limits = self.declared(view) if self.applies(request, view) else ()
         if not limits and not rules:
             return True
@@ -114,7 +118,30 @@ def _limits(view: Any, http_method: str | None) -> Iterator[Definition]:
 
 
 def _is_throttled(view: Any, http_method: str) -> bool:
-    return any(type(t).allow_request is GuardedThrottle.allow_request for t in _throttles(view))
+    if not any(type(t).allow_request is GuardedThrottle.allow_request for t in _throttles(view)):
+        return False
+    for name in "get_throttles", "check_throttles":
+        if getattr(_setting(view, name), "__module__", "") != "rest_framework.views":
+            _apply_rules_that_no_throttle_took()
+    return True
+
+
+@cache
+def _apply_rules_that_no_throttle_took() -> None:
+    """A view that picks its throttles for each request may leave ours out."""
+    from rest_framework.views import APIView
+
+    initial = APIView.initial
+
+    @wraps(initial)
+    def hooked(view: Any, request: Any, /, *args: Any, **kwargs: Any) -> None:
+        initial(view, request, *args, **kwargs)
+        if getattr(request, "_ratelimit_deferred", None):
+            throttle = GuardedThrottle()
+            if not throttle.allow_request(request, view):
+                view.throttled(request, throttle.wait())
+
+    APIView.initial = hooked  # type: ignore[assignment]
 
 
 def check(has_rules: bool) -> Iterator[CheckMessage]:

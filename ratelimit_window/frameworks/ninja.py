@@ -93,6 +93,8 @@ def _wanted(operation: Any, request: Any) -> tuple[Any, None, Any]:
 
 
 def _operations(view: Any, http_method: str | None = None) -> list[Any]:
+    if getattr(view, "__module__", None) != PathView.__module__:
+        return []
     held = [cell.cell_contents for cell in getattr(view, "__closure__", None) or ()]
     return [
         operation
@@ -107,16 +109,18 @@ def _throttles(operation: Any) -> list[GuardedThrottle]:
     return [each for each in operation.throttle_objects if isinstance(each, GuardedThrottle)]
 
 
+def _functions(view: Any, http_method: str | None) -> list[Any]:
+    return [operation.view_func for operation in _operations(view, http_method)]
+
+
 def _limits(view: Any, http_method: str | None) -> Iterator[Definition]:
-    if getattr(view, "__module__", None) == PathView.__module__:
-        for operation in _operations(view, http_method):
-            yield from naming.limits_of(operation.view_func)
-            for throttle in _throttles(operation):
-                yield from throttle.declared(operation)
+    for operation in _operations(view, http_method):
+        for throttle in _throttles(operation):
+            yield from throttle.declared(operation)
 
 
 def _is_throttled(view: Any, http_method: str) -> bool:
-    return getattr(view, "__module__", None) == PathView.__module__ and any(
+    return any(
         type(throttle).allow_request is GuardedThrottle.allow_request
         for operation in _operations(view, http_method)
         for throttle in _throttles(operation)
@@ -127,7 +131,6 @@ def check(has_rules: bool) -> Iterator[CheckMessage]:
     blind = [
         operation.view_func.__name__
         for route in routes.walk()
-        if getattr(route.view, "__module__", None) == PathView.__module__
         for operation in _operations(route.view)
         if not all(isinstance(each, SessionAuth) for each in operation.auth_callbacks)
         and not _throttles(operation)
@@ -145,5 +148,6 @@ _sync: Any = Operation
 _async: Any = AsyncOperation
 _sync.run, _async.run = _hook_run(_sync.run, _async.run)
 _sync._run_checks, _async._run_checks = _hook_checks(_sync._run_checks, _async._run_checks)
+routes.unwrappers.append(_functions)
 naming.finders.append(_limits)
 throttled.append(_is_throttled)
