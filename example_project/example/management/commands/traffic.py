@@ -9,6 +9,7 @@ from django.test import Client
 
 from ratelimit_window import runtime
 from ratelimit_window.core import clock
+from ratelimit_window.totals import OUTCOMES, hourly
 
 PATHS = ["/api/items/"] * 5 + ["/search/"] * 3 + ["/ping/", "/report/"]
 
@@ -24,7 +25,8 @@ class Command(BaseCommand):
         logging.disable(logging.WARNING)
         self.client, self.chance = Client(HTTP_HOST="localhost"), random.Random(1)
         with contextlib.suppress(KeyboardInterrupt):
-            self.play_the_last_hour()
+            if not any(runtime.get().store.slots(*hourly("api", each)) for each in OUTCOMES):
+                self.play_the_last_hour()  # on top of an earlier run's, it would be one spike
             end = time.monotonic() + seconds
             while time.monotonic() < end:
                 self.visit(scraping=True)
