@@ -209,7 +209,11 @@ def test_a_translation_reaches_refusals_and_form_errors(settings, tmp_path, admi
     )
     catalogue = tmp_path / "locale/de/LC_MESSAGES/django.po"
     text = catalogue.read_text()
-    for english in "This request is blocked.", "A rule that limits needs a rate, such as 100/m.":
+    for english in (
+        "This request is blocked.",
+        "A rule that limits needs a rate, such as 100/m.",
+        "this is a test run",
+    ):
         text = text.replace(f'{english}"\nmsgstr ""', f'{english}"\nmsgstr "Übersetzt"')
     catalogue.write_text(text)
     subprocess.run(["msgfmt", "-o", catalogue.with_suffix(".mo"), catalogue], check=True)
@@ -226,6 +230,8 @@ def test_a_translation_reaches_refusals_and_form_errors(settings, tmp_path, admi
         admin_client.defaults["HTTP_ACCEPT_LANGUAGE"] = "de"
         assert admin_client.get("/ping/").json()["detail"] == "Übersetzt"
         assert "Übersetzt" in admin_client.post("/admin/ratelimit_window/rule/add/", rule).text
+    with translation.override("de"):
+        assert "Übersetzt" in command("status")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=[page.name for page in PAGES])

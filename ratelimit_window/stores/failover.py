@@ -12,6 +12,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from django.utils.translation import gettext
+
 from ..core import clock
 from ..core.windows import UNAVAILABLE, Charge, Refund, Verdict, Window
 from .base import INTERNAL, PROBE, Counter, Status, Store, StoreError
@@ -104,12 +106,13 @@ class Failover(Store):
             self._trip(StoreError(status.problem))
         if not self.outage or (self.options.observe and not self._remote):
             return status
-        meanwhile = {
-            "local": "limits are counted per " + ("host" if self._remote else "process"),
-            "allow": "requests pass uncounted",
-            "deny": "limited requests get 503",
-        }
-        note = f"Until it is back, {meanwhile[self._policy]}."
+        per_host = gettext("Until it is back, limits are counted per host.")
+        per_process = gettext("Until it is back, limits are counted per process.")
+        note = {
+            "local": per_host if self._remote else per_process,
+            "allow": gettext("Until it is back, requests pass uncounted."),
+            "deny": gettext("Until it is back, limited requests get 503."),
+        }[self._policy]
         return replace(status, problem=status.problem or self.outage, note=note)
 
     def open_local(self) -> None:

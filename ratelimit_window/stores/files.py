@@ -14,6 +14,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from django.utils.translation import gettext
+
 from . import layout, table
 from .base import StoreOptions
 from .mapping import TRY_LOCK, UNLOCK, Busy, Mapping, Retired, flock, pauses
@@ -64,24 +66,23 @@ def find(options: StoreOptions) -> Mapping:
                     if mapping := _open(folder, inside):
                         found.setdefault(owner, (os.stat(FILE, dir_fd=inside).st_mtime, mapping))
             except OSError as error:
-                reasons.append(
-                    f" {folder}: {error.strerror}; run this as the server's user or root."
-                )
+                advice = gettext("Run this as the server's user or root.")
+                reasons.append(f" {folder}: {error.strerror}. {advice}")
     own = found.pop(os.geteuid(), None)
     if own and (not found or time.time() - own[0] < _IN_USE):
         return own[1]
     if len(found) > 1:  # anyone can make one, so do not guess
-        raise OSError(
-            f"The users {sorted(found)} each have counters. Run this as the server's user."
-        )
+        message = gettext("The users %s each have counters. Run this as the server's user.")
+        raise OSError(message % sorted(found))
     if found:
         return found.popitem()[1][1]
-    places = " and ".join(str(root / pattern) for root in roots(options))
-    raise OSError(
-        f"Found no counters of a running server. Looked for {places}. The server makes them at "
-        "its first limited request; it must run on this host, from the same project directory, "
-        "with the same SECRET_KEY." + "".join(reasons)
+    places = ", ".join(str(root / pattern) for root in roots(options))
+    message = gettext(
+        "Found no counters of a running server. Looked for %s. The server makes them at its "
+        "first limited request; it must run on this host, from the same project directory, "
+        "with the same SECRET_KEY."
     )
+    raise OSError(message % places + "".join(reasons))
 
 
 @contextlib.contextmanager

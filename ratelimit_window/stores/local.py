@@ -9,6 +9,9 @@ from threading import get_ident, main_thread
 from time import monotonic
 from typing import Any, TypeVar
 
+from django.utils.translation import gettext
+
+from ..core.errors import gettext_noop
 from ..core.windows import Charge, Refund, Verdict, Window
 from . import files, layout
 from .base import Counter, Status, Store, StoreError, StoreOptions
@@ -29,7 +32,7 @@ class LocalStore(Store):
         """`private` is the reason, if any, to keep the table to this process."""
         super().__init__(options)
         if options.namespace:
-            private = "this is a test run"
+            private = gettext_noop("this is a test run")
         self._wants_file = not private
         self._private = private
         self._mapping: Mapping | None = None
@@ -83,10 +86,12 @@ class LocalStore(Store):
             places = ", ".join(map(str, files.roots(self.options)))
             return Status("local", places, problem=str(error))
         path = self._mapping and self._mapping.path
-        unshared = "" if path else f"Each process counts on its own: {self._private}"
+        unshared = (
+            "" if path else gettext("Each process counts on its own: %s") % gettext(self._private)
+        )
         return Status(
             "local",
-            str(path or "private memory"),
+            str(path or gettext("private memory")),
             problem=unshared if self._wants_file and CAN_SHARE else "",
             note=unshared,
             counters=current.live(),
@@ -162,7 +167,7 @@ class LocalStore(Store):
         if self._wants_file:
             try:
                 if not CAN_SHARE:
-                    raise OSError("this platform has no shared file lock")
+                    raise OSError(gettext_noop("this platform has no shared file lock"))
                 if self.options.observe:
                     return files.find(self.options)
                 return files.share(self.options, resize)

@@ -257,7 +257,7 @@ def test_root_can_look_another_user_is_told_why_not_and_the_workers_carry_on(opt
     passes(LocalStore(replace(observer, counters=9)))
 
     def stranger():
-        assert "run this as the server's user or root" in LocalStore(observer).status().problem
+        assert "Run this as the server's user or root" in LocalStore(observer).status().problem
 
     def worker():
         assert used(LocalStore(options)) == 3
