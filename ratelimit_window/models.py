@@ -72,6 +72,16 @@ class Rule(models.Model):
         default="all",
     )
     ban = models.CharField(_("ban"), max_length=30, blank=True)
+    on_store_error = models.CharField(
+        _("if the store is down"),
+        max_length=10,
+        choices={
+            "local": _("Count on each host"),
+            "allow": _("Let requests pass"),
+            "deny": _("Refuse with a 503"),
+        },
+        blank=True,
+    )
 
     path = models.CharField(_("path"), max_length=500, blank=True)
     url_name = models.CharField(_("URL name"), max_length=200, blank=True)

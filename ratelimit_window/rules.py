@@ -22,9 +22,9 @@ from .users import groups_of, signed_in_user
 ACTIONS = ("limit", "allow", "block")
 USERS = ("anonymous", "signed_in")
 
-LIMIT_FIELDS = ("rate", "key", "cost", "count", "ban")
+LIMIT_FIELDS = ("rate", "key", "cost", "count", "ban", "on_store_error")
 # With `reveal`, anyone who may add a rule could read other people's sessions and passwords.
-SETTINGS_ONLY = ("reveal", "on_store_error")
+SETTINGS_ONLY = ("reveal",)
 CONDITIONS = ("path", "url_name", "method", "host", "networks", "users", "group")
 FIELDS = ("name", "description", "mode", "action", "starts", "expires", *LIMIT_FIELDS, *CONDITIONS)
 

@@ -87,7 +87,7 @@ class RuleAdmin(_Editor):
         (
             _("How many"),
             {
-                "fields": ("rate", "key", "cost", "count", "ban"),
+                "fields": ("rate", "key", "cost", "count", "ban", "on_store_error"),
                 "description": _("Only for a rule whose action is limit."),
             },
         ),

@@ -73,6 +73,8 @@ class RuleForm(ConfirmingForm):
             choices = [(name, name or _("Any or none")) for name in names]
             users: Any = self.fields["users"]
             users.choices = [("", _("Anyone")), *users.choices[1:]]
+            outage: Any = self.fields["on_store_error"]
+            outage.choices = [("", _("As in the settings")), *outage.choices[1:]]
             self.fields["group"] = forms.ChoiceField(
                 label=_("Group"), choices=choices, required=False
             )

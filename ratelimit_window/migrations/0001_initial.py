@@ -55,6 +55,19 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("ban", models.CharField(blank=True, max_length=30, verbose_name="ban")),
+                (
+                    "on_store_error",
+                    models.CharField(
+                        blank=True,
+                        choices=[
+                            ("local", "Count on each host"),
+                            ("allow", "Let requests pass"),
+                            ("deny", "Refuse with a 503"),
+                        ],
+                        max_length=10,
+                        verbose_name="if the store is down",
+                    ),
+                ),
                 ("path", models.CharField(blank=True, max_length=500, verbose_name="path")),
                 ("url_name", models.CharField(blank=True, max_length=200, verbose_name="URL name")),
                 ("method", models.CharField(blank=True, max_length=100, verbose_name="methods")),

@@ -138,6 +138,10 @@ def _counting(limit: Definition) -> list[str]:
         said.append(gettext("Only requests that sign no one in count."))
     if limit.ban:
         said.append(gettext("A client that goes over stays refused for %s.") % _span(limit.ban))
+    if limit.on_store_error == "allow":
+        said.append(gettext("While the store is down, they all pass."))
+    if limit.on_store_error == "deny":
+        said.append(gettext("While the store is down, they all get a 503."))
     return said
 
 

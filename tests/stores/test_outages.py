@@ -104,6 +104,14 @@ def test_allow_and_deny(down, configure, serve, client, view):
     assert list(used()) == [("local", "127.0.0.1")]
 
 
+def test_a_stored_rule_chooses_what_an_outage_does(down, admin_client):
+    fields = {"name": "r", "mode": "enforce", "action": "limit", "rate": "9/m", "path": "/ping"}
+    admin_client.post("/admin/ratelimit_window/rule/add/", fields | {"on_store_error": "deny"})
+    assert statuses("/ping/", 1) == [503]
+    assert "they all get a 503" in admin_client.get("/admin/ratelimit_window/rule/").text
+    assert '"on_store_error": "deny"' in command("export")
+
+
 def test_a_refund_goes_to_the_store_that_took_the_charge(down, serve):
     serve(a=ratelimit("1/m", count="errors")(ok))
     assert statuses("/a/", 3) == [200] * 3
