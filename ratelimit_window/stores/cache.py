@@ -4,8 +4,8 @@ A period is cut into ten slots, each a number under its own key, and a slot coun
 one period after its end. A hit adds to its slot first and reads the others afterwards, so
 of two racing hits at least one sees the other; a hit that does not fit is taken back.
 
-These caches cannot list their keys. Each counter is therefore entered in a numbered log,
-once a period, and `scan` reads the log backwards.
+These caches cannot list their keys. Each counter is therefore entered in a log of numbered
+pages, once a period, and `scan` reads the log backwards.
 
 Of several memcached servers, one holds all of a counter's slots, and the first the logs.
 """
@@ -31,7 +31,8 @@ VERSION = 1
 SLOTS = 10
 
 _MAX_REMEMBERED = 20_000
-_SCAN_BATCH = 200
+_PER_PAGE = 20  # entries of a log under one key
+_PAGES_AT_ONCE = 20
 _LOG_LIFE = 3 * MAX_SECONDS
 _LOGS = range(_LOG_LIFE.bit_length() + 1)  # one for each order of magnitude of an entry's life
 
@@ -76,11 +77,11 @@ class CacheStore(Store):
         with self._pools[0].borrow() as cache:
             lengths = cache.get_many([f"{self._prefix}log{log}/" for log in _LOGS])
         for log, length in lengths.items():
-            for stop in range(length + 1, 0, -_SCAN_BATCH):
-                numbers = range(stop - 1, max(stop - 1 - _SCAN_BATCH, 0), -1)
+            for stop in range(length + 1, 0, -_PAGES_AT_ONCE):
+                numbers = range(stop - 1, max(stop - 1 - _PAGES_AT_ONCE, 0), -1)
                 with self._pools[0].borrow() as cache:
                     found = cache.get_many([f"{log}{number}" for number in numbers])
-                entries = [found[key] for n in numbers if (key := f"{log}{n}") in found]
+                entries = [each for n in numbers for each in found.get(f"{log}{n}", ())[::-1]]
                 yield self._read([entry for entry in entries if name in (None, entry[0])])
                 if not found:  # a log's entries expire in order, so the rest have too
                     break
@@ -104,11 +105,10 @@ class CacheStore(Store):
                 by_log.setdefault(magnitude, []).append(entry)
         for magnitude, entries in by_log.items():
             log = f"{self._prefix}log{magnitude}/"
+            pages = [entries[at : at + _PER_PAGE] for at in range(0, len(entries), _PER_PAGE)]
             with self._pools[0].borrow() as cache:
-                last = _add(cache, log, len(entries), _LOG_LIFE)
-                numbered = {
-                    f"{log}{last - back}": entry for back, entry in enumerate(entries[::-1])
-                }
+                first = _add(cache, log, len(pages), _LOG_LIFE) - len(pages) + 1
+                numbered = {f"{log}{number}": page for number, page in enumerate(pages, first)}
                 cache.set_many(numbered, 1 << magnitude)
 
     def close(self) -> None:
