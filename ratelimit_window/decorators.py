@@ -1,6 +1,5 @@
 """`@ratelimit`, for function views, class views and their methods."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -36,10 +35,10 @@ class ratelimit(Declaration):  # noqa: N801 - a class only so that it can hold c
     @staticmethod
     def exempt(view: V) -> V:
         """Keep the middleware's limits off a view. Block rules still apply."""
-        # A wrapper, so that the same function stays limited at its other URLs.
-        marked: Any = (
-            view if isinstance(view, type) else wrapping.stand_in(wrapping.like(view, view), view)
-        )
+        marked: Any = view
+        if not isinstance(view, type) and not wrapping.is_generator(view):
+            # A wrapper, so that the same function stays limited at its other URLs.
+            marked = wrapping.stand_in(wrapping.like(view, view), view)
         exemptions.mark(marked)
         return marked  # type: ignore[no-any-return]
 
@@ -52,7 +51,7 @@ class ratelimit(Declaration):  # noqa: N801 - a class only so that it can hold c
         return wrapper
 
     def _wrap(self, view: Any) -> Any:
-        if inspect.isgeneratorfunction(view) or inspect.isasyncgenfunction(view):
+        if wrapping.is_generator(view):
             raise TypeError(
                 f"{view!r} is a generator, so it could not return a refusal. On a streaming "
                 "operation of Ninja, pass throttle=ratelimit_window.contrib.ninja.Throttle(...)."

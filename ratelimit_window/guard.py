@@ -68,17 +68,24 @@ async def aadmit(
     return decision
 
 
+def look_ahead(
+    request: HttpRequest, decision: Decision, ahead: Sequence[Definition], url_kwargs: UrlKwargs
+) -> None:
+    """`ahead` are a refused view's limits. One not reached yet may have the longer wait."""
+    if unmet := _unmet(decision, ahead):
+        site = runtime.current or runtime.get()
+        if charges := plan.charges_for(request, unmet, url_kwargs, site.snapshot, decision):
+            decision.add(charges, site.store.hit(charges, peek=True))
+
+
 def refuse(
     request: HttpRequest,
     decision: Decision,
     ahead: Sequence[Definition] = (),
     url_kwargs: UrlKwargs = None,
 ) -> HttpResponseBase:
-    """`ahead` are the view's limits. One not reached yet may have the longer wait."""
-    if ahead and (unmet := _unmet(decision, ahead)):
-        site = runtime.current or runtime.get()
-        if charges := plan.charges_for(request, unmet, url_kwargs, site.snapshot, decision):
-            decision.add(charges, site.store.hit(charges, peek=True))
+    if ahead:
+        look_ahead(request, decision, ahead, url_kwargs)
     reporting.announce(request, decision)
     response = responses.refusal(request, decision)
     decision.refusal_status = response.status_code

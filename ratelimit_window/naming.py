@@ -89,7 +89,14 @@ class Declaration:
         with blame("name"):
             self.name = None if name is None else limits.parse_name(name)
         self.mark = f"{_MARK}{next(_serials)}"
-        self.line = calling_frame().f_lineno
+        frame = calling_frame()
+        self.line = frame.f_lineno
+        # Listed at once: the URLconf does not lead to every method, as in a ModelAdmin.
+        self._unplaced = None
+        if self.name:
+            source = f"{self.kind} in {frame.f_globals.get('__name__')}"
+            self._unplaced = self.definition.named(self.name, source)
+            limits.in_code.setdefault(self.name, self._unplaced)
         self._by_class: WeakKeyDictionary[Any, dict[str, Definition]] = WeakKeyDictionary()
 
     def for_function(self, view: Any) -> Definition:
@@ -123,7 +130,8 @@ class Declaration:
 
     def _register(self, name: str, path: str) -> Definition:
         definition = self.definition.named(name, f"{self.kind} on {path}")
-        limits.in_code.setdefault(name, definition)
+        if limits.in_code.get(name) in (None, self._unplaced):
+            limits.in_code[name] = definition
         return definition
 
 

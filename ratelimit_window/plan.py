@@ -89,9 +89,11 @@ def _is_further_call(
     """A view may call a limited function many times. Only the first call joins its decision."""
     if decision.refusal_status or calls[0] in decision.calls:
         return True
-    if decision.calls and decision.calls is not _own_calls.get():
-        return True
-    return bool(decision.spent) and any(limit.name in decision.spent for limit in limits)
+    # A name that is charged already is a layer around this one, unless that call is over
+    # or runs beside this one.
+    beside = decision.calls and decision.calls != _own_calls.get()
+    names = [charge[0].name for charge in decision.charges] if beside else decision.spent
+    return bool(names) and any(limit.name in names for limit in limits)
 
 
 def _with_rules(

@@ -13,6 +13,16 @@ from django.views import View
 
 MAX_REMEMBERED_PATH = 300  # characters
 
+# The methods that a handler of REST framework's generic views goes on to.
+_GENERIC_CALLS = {
+    "get": ("list", "retrieve"),
+    "post": ("create",),
+    "put": ("update",),
+    "patch": ("partial_update", "update"),
+    "partial_update": ("update",),
+    "delete": ("destroy",),
+}
+
 # An API framework that hides the site's functions in its views adds a way to find them.
 unwrappers: list[Callable[[Any, str | None], Iterable[Any]]] = []
 
@@ -51,7 +61,10 @@ def handler_names(view: Any, http_method: str | None) -> list[str]:
     if verb == "head" and not hasattr(owner, verb):
         verb = "get"
     actions = getattr(view, "actions", None) or {}  # a REST framework viewset's
-    return [actions.get(each, each) for each in View.http_method_names if verb in ("", each)]
+    names = [actions.get(each, each) for each in View.http_method_names if verb in ("", each)]
+    if hasattr(owner, "get_serializer") and (actions or not hasattr(owner, "get_extra_actions")):
+        names += [inner for name in names for inner in _GENERIC_CALLS.get(name, ())]
+    return names
 
 
 def functions_in(view: Any, http_method: str | None) -> Iterator[Any]:
@@ -60,7 +73,7 @@ def functions_in(view: Any, http_method: str | None) -> Iterator[Any]:
         # @api_view hides the function in a closure of the handler that it makes.
         handler = getattr(class_of(view), name, None)
         if inspect.isfunction(handler) and handler.__module__ == "rest_framework.decorators":
-            yield inspect.getclosurevars(handler).nonlocals["func"]
+            yield from inspect.getclosurevars(inspect.unwrap(handler)).nonlocals.values()
     for unwrap in unwrappers:
         yield from unwrap(view, http_method)
 

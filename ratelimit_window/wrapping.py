@@ -101,6 +101,10 @@ def is_method(view: Any) -> bool:
     return "__qualname__" in calling_frame().f_locals
 
 
+def is_generator(view: Any) -> bool:
+    return inspect.isgeneratorfunction(view) or inspect.isasyncgenfunction(view)
+
+
 def is_sample(view: Any) -> bool:
     """method_decorator tries a decorator on a dummy, to copy the attributes that it sets."""
     return (

@@ -1,3 +1,5 @@
+from functools import wraps
+
 import pytest
 from django.contrib.auth.models import Group, User
 from django.urls import include, path
@@ -6,6 +8,7 @@ from rest_framework import throttling
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.decorators import action, api_view, authentication_classes
 from rest_framework.exceptions import AuthenticationFailed, Throttled
+from rest_framework.generics import CreateAPIView
 from rest_framework.response import Response
 from rest_framework.routers import SimpleRouter
 from rest_framework.views import APIView
@@ -318,3 +321,49 @@ def test_exempt_below_api_view_and_on_one_handler(serve):
     serve(a=function, b=api(get=ratelimit.exempt(Base.get)))
     assert statuses("/a/", 1) + statuses("/b/", 1) == [200, 200]
     assert statuses("/b/", 1, method="head") + statuses("/b/", 1, method="post") == [200, 429]
+
+
+def test_rules_reach_a_view_that_empties_its_throttles(serve):
+    def initial(self, request):
+        self.throttle_classes = []
+        Base.initial(self, request)
+
+    serve(a=api(RuleThrottle, initial=initial))
+    Rule.objects.create(name="users", rate="2/m", key="user")
+    assert admitted("free") == 2
+
+
+def test_a_handler_of_api_view_may_be_wrapped(serve):
+    function = api_view()(ratelimit("1/h", name="n")(lambda request: Response()))
+    handler = function.cls.get
+    function.cls.get = wraps(handler)(lambda *both: handler(*both[:2]))  # as schema packages do
+    serve(a=function)
+    assert (list(problems()), admitted()) == (["W006"], 1)
+
+
+def signup(decorator, *throttles):
+    class Signup(CreateAPIView):
+        throttle_classes = throttles
+
+        @decorator
+        def create(self, request):
+            return Response()
+
+    return Signup.as_view()
+
+
+@pytest.mark.parametrize("outer", ["throttle", "ip", "user"])
+def test_retry_after_covers_the_limit_on_a_generic_views_method(serve, client, ratelimits, outer):
+    if outer != "throttle":
+        Rule.objects.create(name="outer", rate="1/m", key=outer)
+    serve(a=signup(ratelimit("1/h"), Throttle("1/m") if outer == "throttle" else RuleThrottle))
+    client.post("/a/")
+    assert client.post("/a/")["Retry-After"] == "3600"
+    ratelimits.advance("1h")
+    assert statuses("/a/", 2, method="post") == [200, 429]
+
+
+def test_exempt_on_a_generic_views_method(serve):
+    Rule.objects.create(name="closed", rate="0/m")
+    serve(a=signup(ratelimit.exempt))
+    assert statuses("/a/", 1, method="post") == [200]

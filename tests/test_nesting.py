@@ -1,6 +1,7 @@
 """Limited functions that a view calls, and layers that change a refusal on its way out."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 
 import pytest
@@ -11,6 +12,7 @@ from django.views import View
 from django.views.decorators.cache import never_cache
 
 from ratelimit_window import ratelimit
+from ratelimit_window.naming import limits_in_code
 from tests.support.calls import aok, ok, statuses, used
 
 pytestmark = pytest.mark.django_db
@@ -164,3 +166,24 @@ def test_a_limited_base_class_skips_no_later_mixin(serve):
 
     serve(a=Page.as_view())
     assert statuses("/a/", 3) == [302, 302, 429]
+
+
+def test_layers_with_a_plain_thread_between_are_all_or_nothing(serve):
+    inner = ratelimit("1/h", name="inner")(ok)
+
+    @ratelimit("9/h", name="outer")
+    def outer(request):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(inner, request).result()
+
+    serve(a=outer)
+    assert (statuses("/a/", 3), counts()["outer"]) == ([200, 429, 429], 1)
+
+
+def test_a_named_limit_is_listed_though_no_url_leads_to_it():
+    class Helper:
+        @ratelimit("1/h", name="hidden")
+        def changelist_view(self, request):
+            return HttpResponse()
+
+    assert limits_in_code()["hidden"].source == f"decorator in {__name__}"

@@ -125,3 +125,4 @@ def test_the_decorator_on_a_streaming_operation_names_the_throttle():
     for each in rows, arows:
         with pytest.raises(TypeError, match="Throttle"):
             ratelimit("1/m")(each)
+        assert ratelimit.exempt(each) is each  # Ninja must still see a generator

@@ -12,7 +12,7 @@ from rest_framework.throttling import BaseThrottle
 
 from .. import conf, naming, reporting, responses, routes
 from ..core.decision import Decision
-from ..guard import admit, release
+from ..guard import admit, look_ahead, release
 from ..limits import Definition
 from . import name_some, take_deferred, throttled
 
@@ -77,7 +77,11 @@ def _finalize(view: Any, request: Any, response: Any, /, *args: Any, **kwargs: A
 
 
 def _throttled(view: Any, request: Any, wait: float | None) -> None:
-    view._ratelimit_decision.refused = True  # if by another throttle, it still uses no quota
+    decision: Decision = view._ratelimit_decision
+    decision.refused = True  # if by another throttle, it still uses no quota
+    if match := request.resolver_match:
+        look_ahead(request, decision, naming.limits_of(match.func, request.method), view.kwargs)
+        wait = wait and max(wait, decision.retry_after or 0)
     type(view).throttled(view, request, wait)
 
 
@@ -120,9 +124,7 @@ def _limits(view: Any, http_method: str | None) -> Iterator[Definition]:
 def _is_throttled(view: Any, http_method: str) -> bool:
     if not any(type(t).allow_request is GuardedThrottle.allow_request for t in _throttles(view)):
         return False
-    for name in "get_throttles", "check_throttles":
-        if getattr(_setting(view, name), "__module__", "") != "rest_framework.views":
-            _apply_rules_that_no_throttle_took()
+    _apply_rules_that_no_throttle_took()
     return True
 
 

@@ -5,6 +5,7 @@ server: given several, a driver spreads a counter over them and reads a dead one
 """
 
 import contextlib
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -20,6 +21,9 @@ from .base import StoreError, StoreOptions
 _MAX_IDLE = 32
 _TRUSTED_IDLE = 1.0  # seconds; after that the server may have hung up, which is no outage
 
+# Dropping one of pylibmc's in a forked child would hang up on the parent too.
+_inherited: list[object] = []
+
 
 class Pool:
     """The back ends for one server. A thread borrows one at a time."""
@@ -27,6 +31,7 @@ class Pool:
     def __init__(self, options: StoreOptions, location: object) -> None:
         self._options = options
         self._location = location
+        self._process = os.getpid()
         self._idle: list[tuple[BaseCache, float]] = []
 
     @contextlib.contextmanager
@@ -45,6 +50,8 @@ class Pool:
 
     def close(self) -> None:
         idle, self._idle = self._idle, []
+        if os.getpid() != self._process:
+            _inherited.extend(idle)
         for cache, _ in idle:
             cache.close()
 

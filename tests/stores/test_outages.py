@@ -1,5 +1,6 @@
 """The site stays up, and stays limited, while its store is down."""
 
+import os
 from itertools import product
 
 import pytest
@@ -199,6 +200,19 @@ def test_any_dead_memcached_server_is_noticed_and_frees_no_one(settings, kind, d
         assert answers == {"refused", "error"}
         assert store.status().problem
         store.close()
+
+
+@pytest.mark.parametrize("kind", MEMCACHED)
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_leaves_the_parents_connection_alone(settings, changes, kind):
+    with kind() as server:
+        settings.CACHES = {"default": server.cache()}
+        limit = Limit("1/h", name="a")
+        limit.hit()
+        if not (child := os.fork()):
+            os._exit(0)
+        os.waitpid(child, 0)
+        assert (bool(limit.hit()), changes) == (False, [])
 
 
 def test_a_caches_password_is_not_shown(settings, configure):
