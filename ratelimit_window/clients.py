@@ -24,7 +24,7 @@ SECRET = "#"
 REVEALED = "="
 SEPARATOR = ","
 
-MAX_BYTES = 64
+MAX_BYTES = 68  # room for an IPv6 network and a user with a UUID
 DIGEST = re.compile(r"#[0-9a-f]{20}")
 
 _CUT = "~"
@@ -82,6 +82,11 @@ def is_client(text: str) -> bool:
         or re.fullmatch(r"#?[0-9a-z.:/]*~[0-9a-f]{20}", part)
         for part in text.split(SEPARATOR)
     )
+
+
+def is_user(part: str) -> bool:
+    """With the whole of a primary key, not one that was cut to fit."""
+    return part.startswith(USER) and not re.search(r"~[0-9a-f]{20}$", part)
 
 
 def printable(text: str) -> str:

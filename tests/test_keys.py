@@ -83,7 +83,7 @@ def test_a_long_value_with_spaces(each_store, serve, client, reveal):
     values = ["{é} *" * 1400 + end for end in "aba"]
     assert [client.get("/a/", HTTP_K=value).status_code for value in values] == [200, 200, 429]
     [row] = data("show", values[1])
-    assert len(row["client_id"].encode()) <= 64
+    assert len(row["client_id"].encode()) <= 68
 
 
 def test_a_token_is_nowhere_to_be_seen(settings, redis_server, serve, client, admin_client, caplog):

@@ -105,7 +105,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("limit", models.CharField(max_length=100, verbose_name="limit")),
-                ("client", models.CharField(blank=True, max_length=64, verbose_name="client")),
+                ("client", models.CharField(blank=True, max_length=68, verbose_name="client")),
                 ("rate", models.CharField(blank=True, max_length=200, verbose_name="rate")),
                 (
                     "mode",

@@ -23,13 +23,13 @@ DROPPED = Struct("<Q")  # follows the header
 INDEX_AT = 64
 
 NAMES, NAME_SIZE = 4096, 100
-LABEL = Struct("<II64s")  # checksum of the limit's name, period in seconds, client
+LABEL = Struct("<II68s")  # checksum of the limit's name, period in seconds, client
 NEW_RECORD = Struct(f"{LABEL.format}{len(ring.EMPTY)}x")
 RECORD = LABEL.size + ring.SIZE
 
 
 def buckets_for(counters: int) -> int:
-    return counters * 10 // 293 + 1
+    return counters * 10 // 295 + 1
 
 
 def size_of(buckets: int) -> int:
