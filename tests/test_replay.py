@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from django.core.management import CommandError
+from django.test.utils import override_script_prefix
 
 from ratelimit_window.models import Rule
 from ratelimit_window.operations import replay
@@ -127,3 +128,19 @@ def test_the_sites_own_rules(log):
     found = {report["rule"]: (report["requests"], report["refused"]) for report in reports}
     assert found == {"a": (300, 150), "errors": (4, 1), "closed": (14, 14)}
     assert "Skipped members: it needs the user" in errors.getvalue()
+
+
+def test_static_files_meet_no_rule(log):
+    Rule.objects.create(name="site", rate="2/m")
+    file = log([line("192.0.2.1", 0), *[line("192.0.2.1", 1, "/static/a.css")] * 9])
+    [report] = data("replay", file)
+    assert (report["requests"], report["refused"]) == (1, 0)
+    assert "since no rule sees them: 9" in command("replay", file)
+    assert "--path would leave out: 9" in command("replay", file, "--rate", "2/m")
+
+
+@override_script_prefix("/shop/")
+def test_a_script_prefix_is_no_part_of_a_rules_path(log):
+    Rule.objects.create(name="api", rate="0/m", path="/api/*")
+    assert data("replay", log([line("192.0.2.1", 0, "/shop/api/a")]))[0]["refused"] == 1
+    assert data("explain", "https://example.com/shop/api/a")["status"] == 429

@@ -41,8 +41,14 @@ class Catalog:
 
     def __init__(self) -> None:
         rows: stored.Rows = [], []
-        with contextlib.suppress(DatabaseError):
+        self.problem = ""
+        try:
             rows = stored.read() if stored.available() else rows
+        except DatabaseError as error:
+            said = gettext(
+                "The database failed, so stored rules, overrides and users are left out: %s"
+            )
+            self.problem = said % error
         self.snapshot = Snapshot(*rows)
         self.limits = limits_in_code()
         self.limits.update((name, rule.limit) for name, rule in self.snapshot.rules.items())

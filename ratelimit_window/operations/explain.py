@@ -1,5 +1,6 @@
 """What would happen to a request, and why. It runs the real plan, and only peeks."""
 
+import re
 from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Any
@@ -7,6 +8,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 from django.apps import apps
 from django.core.handlers.wsgi import WSGIRequest
+from django.urls import get_script_prefix
 from django.utils.translation import gettext
 
 from .. import clients, plan, responses, routes, runtime
@@ -72,10 +74,11 @@ def make_request(path: str, method: str, address: str, username: str) -> WSGIReq
     with blame("address"):
         if (parsed := parse_address(address)) is None:
             raise Invalid(gettext_noop("%(value)s is not an IP address."), address)
+    inside = re.sub(f"^{re.escape(get_script_prefix())}", "/", url.path)
     request: Any = WSGIRequest(
         {
             "REQUEST_METHOD": method,
-            "PATH_INFO": unquote_to_bytes(url.path.encode(errors="replace")).decode("latin-1"),
+            "PATH_INFO": unquote_to_bytes(inside.encode(errors="replace")).decode("latin-1"),
             "QUERY_STRING": url.query.encode(errors="replace").decode("latin-1"),
             "HTTP_HOST": url.netloc or "localhost",
             "REMOTE_ADDR": format_address(parsed),

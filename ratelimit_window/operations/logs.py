@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 from functools import lru_cache, partial
 from urllib.parse import unquote
 
+from django.conf import settings
+from django.urls import get_script_prefix
 from django.utils.translation import gettext
 
 from ..clients import printable
@@ -34,7 +36,9 @@ class BadLog(Exception):
 
 
 class LogReader:
-    def __init__(self) -> None:
+    def __init__(self, skip_static: bool = False) -> None:
+        self.skip_static = skip_static
+        self.static = 0  # requests under STATIC_URL
         self.lines = 0
         self.unreadable = 0
         self.first_unreadable = ""
@@ -45,6 +49,9 @@ class LogReader:
         """`advance` is told now and then how many more bytes are done."""
         done = 0
         readable, first = 0, ""
+        # As they stand in a request line. Rules' paths leave out the script prefix.
+        prefix, static = f" {get_script_prefix()}", f" {settings.STATIC_URL}"
+        has_prefix, has_static = prefix != " /", static.startswith(" /") and static != prefix
         try:
             source = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
             text = io.TextIOWrapper(source, "utf-8-sig", "replace")
@@ -55,6 +62,12 @@ class LogReader:
                 )
                 if match and (start := _minute(minute, zone)):
                     readable += 1
+                    if has_static and static in request_line:
+                        self.static += 1
+                        if self.skip_static:
+                            continue
+                    if has_prefix:
+                        request_line = request_line.replace(prefix, " /", 1)
                     yield start + int(second), _who(head), request_line, status
                 elif line.strip():
                     self.unreadable += 1

@@ -13,6 +13,7 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured, ValidationError
 from django.core.management import BaseCommand, CommandError
 from django.db import Error as DatabaseError
+from django.db import close_old_connections
 from django.utils.translation import gettext, ngettext
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -109,13 +110,13 @@ class Command(BaseCommand):
             raise CommandError(gettext("The store is not healthy."))
 
     def do_list(self, **_: Any) -> None:
-        catalog = Catalog()
+        catalog = self._limits()
         catalog.look_around()
         entries = catalog.entries()
         self._print(entries, lambda: terminal.limits(entries))
 
     def do_explain(self, path: str, method: str, address: str, user: str, **_: Any) -> None:
-        found = explain.explain(Catalog(), explain.make_request(path, method, address, user))
+        found = explain.explain(self._limits(), explain.make_request(path, method, address, user))
         self._print(found, lambda: terminal.explanation(found))
         if problem := runtime.store().status().problem:
             self.errors.print(line(gettext("The counts may be wrong. %s") % problem))
@@ -133,7 +134,7 @@ class Command(BaseCommand):
             raise CommandError(gettext("--until must be in the future."))
         expires = steering.to_datetime(end) if end else None
         terms = {each: options[each] for each in ("rate", "mode", "reason")}
-        catalog = Catalog()
+        catalog = self._limits()
         override, replaced = steering.set_override(
             catalog, name, _given(client), expires=expires, **terms
         )
@@ -143,7 +144,7 @@ class Command(BaseCommand):
         self._warn(notes.on_override(catalog, override))
 
     def do_unset(self, name: str, client: str | None, **_: Any) -> None:
-        beneath = steering.unset_override(Catalog(), name, _given(client))
+        beneath = steering.unset_override(self._limits(), name, _given(client))
         said = [gettext("Removed the override.")]
         said += (
             gettext("The lasting one applies again: %s") % terminal.terms(each) for each in beneath
@@ -173,7 +174,7 @@ class Command(BaseCommand):
         with blame("--path"):
             pattern = None if path is None else PathPattern(path)
         size = sum(os.path.getsize(name) for name in files if name != "-")
-        reader, remarks = logs.LogReader(), []
+        reader, remarks = logs.LogReader(skip_static=not candidates), []
         with Progress(
             console=self.errors, transient=True, disable=not self.errors.is_terminal
         ) as bar:
@@ -181,7 +182,7 @@ class Command(BaseCommand):
             if candidates:
                 trials = replay.try_rates(lines, candidates, pattern)
             else:
-                snapshot = Catalog().snapshot
+                snapshot = self._limits().snapshot
                 if not snapshot.matcher.rules:
                     raise CommandError(gettext("The site has no rules to try. Give a --rate."))
                 remarks = replay.skipped_rules(snapshot)
@@ -191,6 +192,11 @@ class Command(BaseCommand):
         reports = [trial.report() for trial in trials]
         if pattern and not any(report["requests"] for report in reports):
             remarks.append(gettext("No request matches --path. It is exact, unless it has a *."))
+        if reader.static and not pattern:
+            said = gettext("Requests for static files, which --path would leave out: %d.")
+            if reader.skip_static:
+                said = gettext("Requests for static files, left out since no rule sees them: %d.")
+            remarks.append(said % reader.static)
         self._print(reports, lambda: terminal.trials(reports))
         if count := reader.unreadable:
             said = ngettext("%d line is unreadable:", "%d lines are unreadable. The first:", count)
@@ -225,6 +231,9 @@ class Command(BaseCommand):
                 except StoreError:  # the status line says why
                     top, busiest = counters.Top([], 0, False), []
                 picture = terminal.dashboard(runtime.store().status(), busiest, top, self.console)
+                if catalog.problem:
+                    picture = Group(line(catalog.problem, "red"), picture)
+                    close_old_connections()  # the next pass connects anew
                 if live:
                     live.update(picture, refresh=True)
                 else:
@@ -239,9 +248,14 @@ class Command(BaseCommand):
             if not status.note:
                 raise StoreError(status.problem)
             self._warn([f"{status.problem} {status.note}"])
-        catalog = Catalog()
+        catalog = self._limits()
         if limit:
             catalog.get(limit)
+        return catalog
+
+    def _limits(self) -> Catalog:
+        catalog = Catalog()
+        self._warn([catalog.problem] if catalog.problem else ())
         return catalog
 
     def _warn(self, said: Iterable[str]) -> None:
