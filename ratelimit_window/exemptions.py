@@ -25,7 +25,7 @@ def mark(view: Callable[..., Any]) -> None:
 
 
 def unless_exempt(request: HttpRequest, rules: Sequence[CompiledRule]) -> Sequence[CompiledRule]:
-    return [rule for rule in rules if rule.action != "limit"] if _is_exempt(request) else rules
+    return _without_limits(rules) if _is_exempt(request) else rules
 
 
 def _is_exempt(request: HttpRequest) -> bool:
@@ -52,8 +52,29 @@ def on_admin_page(request: HttpRequest) -> bool:
     return bool(name and (name.startswith("ratelimit_window_") or name in _ADMIN_PAGES))
 
 
+def is_refresh(request: HttpRequest) -> bool:
+    """The live page asks for its figures every second."""
+    match = routes.resolve(request) if request.path_info.endswith("/live/figures/") else None
+    return match is not None and match.url_name == "ratelimit_window_live_figures"
+
+
+def unless_watching(request: HttpRequest, rules: Sequence[CompiledRule]) -> Sequence[CompiledRule]:
+    """For a refresh: an open live page must not use up its viewer's quota."""
+    return _without_limits(rules) if _staff_may(request, "view_counters") else rules
+
+
 def is_editor(request: HttpRequest) -> bool:
+    return _staff_may(request, "change_rule")
+
+
+def _without_limits(rules: Sequence[CompiledRule]) -> list[CompiledRule]:
+    return [rule for rule in rules if rule.action != "limit"]
+
+
+def _staff_may(request: HttpRequest, permission: str) -> bool:
     user = getattr(request, "user", None)
     return bool(
-        user and getattr(user, "is_staff", False) and user.has_perm("ratelimit_window.change_rule")
+        user
+        and getattr(user, "is_staff", False)
+        and user.has_perm(f"ratelimit_window.{permission}")
     )

@@ -8,7 +8,7 @@ from django.http import HttpRequest
 
 from . import frameworks, routes, runtime
 from .core.decision import Decision
-from .exemptions import is_editor, on_admin_page, unless_exempt
+from .exemptions import is_editor, is_refresh, on_admin_page, unless_exempt, unless_watching
 from .guard import aadmit, admit, arefuse, arelease, refuse, release
 from .limits import Definition
 from .naming import limits_of
@@ -34,6 +34,8 @@ class RateLimitMiddleware:
         if not rules:
             request.ratelimit, request.limited = _UNLIMITED, False
             return self.get_response(request)
+        if is_refresh(request):
+            rules = unless_watching(request, rules)
         decision = admit(request, (), None, _for_view(request, rules))
         response = None
         try:
@@ -54,6 +56,8 @@ class RateLimitMiddleware:
         if not rules:
             request.ratelimit, request.limited = _UNLIMITED, False
             return await self.get_response(request)
+        if is_refresh(request):
+            rules = await sync_to_async(unless_watching)(request, rules)
         decision = await aadmit(request, (), None, _for_view(request, rules))
         response = None
         try:

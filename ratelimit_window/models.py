@@ -31,6 +31,11 @@ class Mode(models.TextChoices):
 class AnnouncingQuerySet(models.QuerySet[M]):
     """Bulk writes send no signal, so they tell the workers themselves."""
 
+    @property
+    def db(self) -> str:
+        # Never a replica: a change is decided from what was just read.
+        return self._db or router.db_for_write(self.model)  # type: ignore[attr-defined]
+
     def update(self, **kwargs: Any) -> int:
         rows = super().update(**kwargs)
         self._announce()
@@ -42,7 +47,7 @@ class AnnouncingQuerySet(models.QuerySet[M]):
         return created
 
     def _announce(self) -> None:
-        runtime.rules_changed(self._db or router.db_for_write(self.model))  # type: ignore[attr-defined]
+        runtime.rules_changed(self.db)
 
 
 class Rule(models.Model):
@@ -230,16 +235,26 @@ def _migrated(app_config: Any, using: str, **kwargs: Any) -> None:
         runtime.tables_changed()
 
 
-def _follow_renamed_group(sender: Any, instance: Any, using: str, raw: bool, **kwargs: Any) -> None:
-    if raw or instance.pk is None:
-        return
-    before = sender.objects.using(using).filter(pk=instance.pk).exclude(name=instance.name).first()
-    if before:
-        Rule.objects.filter(group=before.name).update(group=instance.name)
+def follow_renamed_groups() -> None:
+    """Once all models are loaded, since a proxy of Group sends signals of its own."""
+    if apps.is_installed("django.contrib.auth"):
+        for model in apps.get_models():
+            if issubclass(model, apps.get_model("auth.Group")):
+                pre_save.connect(_note_group_name, model)
+                post_save.connect(_rename_group, model)
 
 
-if apps.is_installed("django.contrib.auth"):
-    pre_save.connect(_follow_renamed_group, "auth.Group")
+def _note_group_name(sender: Any, instance: Any, using: str, raw: bool, **kwargs: Any) -> None:
+    stored = sender._base_manager.using(using).filter(pk=instance.pk).values_list("name", flat=True)
+    instance._ratelimit_name = None if raw or instance.pk is None else stored.first()
+
+
+def _rename_group(instance: Any, update_fields: Any, **kwargs: Any) -> None:
+    before = instance._ratelimit_name
+    if before and before != instance.name and (update_fields is None or "name" in update_fields):
+        Rule.objects.filter(group=before).update(group=instance.name)
+
+
 for _model in Rule, Override:
     post_save.connect(_written, _model)
     post_delete.connect(_written, _model)

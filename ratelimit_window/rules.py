@@ -9,6 +9,7 @@ from typing import Any
 
 from django.http import HttpRequest
 from django.http.request import split_domain_port, validate_host
+from django.utils.timezone import get_default_timezone
 
 from . import proxies, routes
 from .callables import Dotted
@@ -63,7 +64,8 @@ class CompiledRule:
             self.host = _parse_host(given["host"]) if "host" in given else ""
         with blame("networks"):
             self.networks = parse_networks(given.get("networks", ()))
-            if "networks" in given and not self.networks:
+            # The database has "" for no condition; in settings it may be an unset variable.
+            if "networks" in (fields if source == SETTINGS else given) and not self.networks:
                 raise Invalid(NO_NETWORK)
         with blame("users"):
             self.users = choose(given["users"], USERS) if "users" in given else ""
@@ -189,6 +191,9 @@ def moment(value: object) -> int:
         return 0
     try:
         when = datetime.fromisoformat(str(value).strip() if isinstance(value, str | date) else "")
+        if when.year < 1900:  # no database could shift it to UTC for sure
+            raise ValueError
+        when = when.replace(tzinfo=when.tzinfo or get_default_timezone())
         return min(max(int(when.timestamp() * 1000), 1), _LATEST)
     except (ValueError, OverflowError, OSError):
         message = gettext_noop("%(value)s is not a time like 2030-01-31T18:00+01:00.")

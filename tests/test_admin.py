@@ -1,13 +1,16 @@
 import re
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.apps import apps
+from django.contrib import admin
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Permission, User
 from django.core.management import call_command
-from django.test import Client
+from django.test import AsyncClient, Client
 
 from ratelimit_window import ratelimit
+from ratelimit_window.admin import register
 from ratelimit_window.models import Override, Rule
 from ratelimit_window.operations.steering import after
 from tests.support.calls import ok, statuses, used
@@ -279,3 +282,61 @@ def test_one_click_cannot_block_everyone(admin_client, blocked):
     response = admin_client.post(f"{APP}live/block/", COUNTER | {"client": "global"}, follow=True)
     assert "To refuse them all" in response.text
     assert not Override.objects.exists()
+
+
+@pytest.mark.parametrize("kind", [Client, AsyncClient])
+def test_an_open_live_page_uses_no_quota(kind):
+    Rule.objects.create(name="site", rate="2/m", ban="1h")
+    client = kind()
+    get = client.get if kind is Client else async_to_sync(client.get)
+    client.cookies = staff("view_counters").cookies
+    assert ([get(APP + "live/figures/").status_code for _ in range(4)], used()) == ([200] * 4, {})
+    assert statuses(APP + "live/figures/", 3) == [302, 302, 429]
+
+
+def test_a_renamed_rule_keeps_its_overrides(admin_client):
+    rule = Rule.objects.create(**RULE)
+    Override.objects.create(limit="r", client="192.0.2.1", rate="9/m")
+    admin_client.post(f"{APP}rule/{rule.pk}/change/", RULE | {"name": "new"})
+    assert Override.objects.get().limit == "new"
+
+
+@pytest.mark.parametrize(
+    ("key", "before", "typed"),
+    [("header:K", "=acme", "=acme2"), ("ip, header:K", "192.0.2.1,=acme", "192.0.2.2,=acme")],
+)
+def test_a_stored_client_can_be_edited(admin_client, serve, key, before, typed):
+    serve(a=ratelimit("1/m", name="a", key=key, reveal=True)(ok))
+    override = Override.objects.create(limit="a", client=before, rate="9/m")
+    fields = {"limit": "a", "client": typed, "rate": "9/m"}
+    admin_client.post(f"{APP}override/{override.pk}/change/", fields)
+    assert Override.objects.get().client == typed
+
+
+def test_a_global_counter_is_overridden_for_everyone(admin_client, serve):
+    serve(a=ratelimit("1/m", name="a", key="global")(ok))
+    statuses("/a/", 1)
+    assert 'override/add/?limit=a"' in admin_client.get(APP + "live/").text
+
+
+@pytest.mark.parametrize("client_id", ["192.0.2.1", "user:1"])
+def test_a_block_is_never_shortened(admin_client, blocked, client_id):
+    target = COUNTER | {"client": client_id}
+    admin_client.post(APP + "live/block/", target | {"seconds": 86_400})
+    assert "longer block" in admin_client.post(APP + "live/block/", target, follow=True).text
+    [row] = *Rule.objects.all(), *Override.objects.all()
+    assert row.expires > after(80_000)
+
+
+def test_a_block_takes_effect_or_says_why_not(admin_client, blocked):
+    Override.objects.create(limit="block-192-0-2-1", mode="off")
+    admin_client.post(APP + "live/block/", COUNTER)
+    assert statuses("/ping/", 1, REMOTE_ADDR="192.0.2.1") == [403]
+    Rule.objects.create(name="office", action="allow", networks="192.0.2.0/24")
+    page = admin_client.post(APP + "live/block/", COUNTER, follow=True).text
+    assert "The rule office allows this address" in page
+
+
+def test_registering_on_the_default_site_again_is_harmless():
+    register(admin.site)
+    assert admin.site.is_registered(Override)

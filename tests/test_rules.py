@@ -2,20 +2,22 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from io import BytesIO
+from datetime import UTC, datetime
+from io import BytesIO, StringIO
+from unittest.mock import Mock
 
 import pytest
 from asgiref.sync import SyncToAsync, async_to_sync
 from django.conf.urls.i18n import i18n_patterns
 from django.contrib.auth.models import Group, User
 from django.core.exceptions import ImproperlyConfigured, ValidationError
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError, OperationalError, transaction
 from django.test import AsyncClient, AsyncRequestFactory, Client
 from django.urls import path
 from django.utils import translation
 from django.views.decorators.csrf import csrf_exempt
 
-from ratelimit_window import Limit, ratelimit, runtime
+from ratelimit_window import Limit, ratelimit, runtime, stored
 from ratelimit_window.middleware import RateLimitMiddleware
 from ratelimit_window.models import Override, Rule
 from ratelimit_window.operations import activity
@@ -341,3 +343,37 @@ def test_an_override_asks_no_key_function_about_a_request_with_no_rate(db, serve
     serve(a=ratelimit(lambda request: None, key=lambda request: request.user.email, name="n")(ok))
     Override.objects.create(limit="n", **terms)
     assert statuses("/a/", 2) == [200, 200]
+
+
+class Replica:
+    def db_for_read(self, model, **hints):
+        return "lagging" if model in (Rule, Override) else None
+
+
+def test_rules_and_overrides_are_never_read_from_a_replica(settings):
+    settings.DATABASE_ROUTERS = [Replica()]
+    Rule.objects.create(name="r", rate="5/m")
+    for rate in "9/m", "1/m":
+        command("set", "r", "--rate", rate)
+    assert Override.objects.get().rate == "1/m"
+
+
+def test_a_group_rename_that_fails_moves_no_rule(transactional_db):
+    free, _ = (Group.objects.create(name=name) for name in ("free", "pro"))
+    Rule.objects.create(name="r", rate="5/m", group="free")
+    free.name = "pro"
+    with pytest.raises(IntegrityError):
+        free.save()
+    assert Rule.objects.get().group == "free"
+
+
+def test_the_command_says_when_it_cannot_read_the_rules(monkeypatch):
+    monkeypatch.setattr(stored, "read", Mock(side_effect=OperationalError("gone")))
+    for words in ["list"], ["explain", "/"], ["show", "ann"]:
+        command(*words, stderr=(errors := StringIO()))
+        assert "overrides and users are left out: gone" in errors.getvalue()
+
+
+def test_a_time_needs_a_year_that_a_database_can_hold():
+    with pytest.raises(ValidationError, match="is not a time"):
+        Rule(name="r", rate="5/m", starts=datetime(1, 1, 1, tzinfo=UTC)).full_clean()

@@ -1,13 +1,18 @@
 """export and import."""
 
 import json
+from io import StringIO
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 from django.contrib.auth.models import Group, User
+from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError
 
+from ratelimit_window import clients
 from ratelimit_window.models import Override, Rule
+from ratelimit_window.snapshot import settings_rules
 from tests.support.calls import command, statuses
 
 pytestmark = pytest.mark.django_db
@@ -108,3 +113,31 @@ def test_a_bad_file_changes_nothing(load, content, message):
     with pytest.raises(CommandError, match=message):
         load(content)
     assert not Rule.objects.exists()
+
+
+@pytest.mark.parametrize("networks", ["", " ", None, [""]])
+def test_an_empty_block_list_blocks_no_one(load, configure, networks):
+    rule = {"name": "bad", "action": "block", "networks": networks}
+    with pytest.raises(CommandError, match="names no network"):
+        load([rule])
+    configure(LIMITS=[rule])
+    with pytest.raises(ImproperlyConfigured, match="names no network"):
+        settings_rules()
+
+
+def test_a_drastic_rule_gets_a_warning(tmp_path):
+    file, errors = tmp_path / "rules.json", StringIO()
+    file.write_text(json.dumps({"version": 1, "rules": [{"name": "all", "action": "block"}]}))
+    command("import", file, "--dry-run", stderr=errors)
+    assert "all: It refuses every request" in errors.getvalue()
+
+
+def test_an_override_whose_user_was_cut_to_fit_survives_a_round_trip(load):
+    client = clients.combine(["192.0.2.1", "#" + "a" * 20, clients.of_user(uuid4())])
+    Override.objects.create(limit="a", client=client, rate="9/m")
+    assert load(command("export").encode(), "--prune") == "Made 0 changes.\n"
+
+
+def test_an_ipv6_network_and_a_uuid_fit_one_client():
+    parts = ["2001:1db8:1234:5678::/64", clients.of_user(uuid4())]
+    assert clients.combine(parts).split(",") == parts

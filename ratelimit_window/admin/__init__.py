@@ -11,6 +11,8 @@ __all__ = ["register"]
 
 
 def register(site: admin.AdminSite) -> None:
+    if site.is_registered(Rule):  # it is the default site
+        return
     site.register(Rule, RuleAdmin)
     site.register(Override, OverrideAdmin)
     for page in LivePage, LimitsPage, ExplainPage:

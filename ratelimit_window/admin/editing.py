@@ -103,6 +103,8 @@ class RuleAdmin(_Editor):
 
     def save_model(self, request: HttpRequest, obj: Rule, form: Any, change: bool) -> None:
         super().save_model(request, obj, form, change)
+        if change and "name" in form.changed_data:
+            Override.objects.filter(limit=form.before["name"]).update(limit=obj.name)
         messages.info(request, form.summary["sentence"])
         if form.summary["urls"] == []:
             messages.warning(request, gettext("It matches none of the site's URLs."))

@@ -49,7 +49,7 @@ class RuleForm(ConfirmingForm):
             "networks": forms.Textarea({"rows": 3}),
         }
         help_texts = {
-            "name": _("Shown in headers, logs and the command. A new name starts new counters."),
+            "name": _("Shown in headers and logs. A new name keeps the overrides, not the counts."),
             "mode": _("Watch counts and records what it would refuse, and changes no response."),
             "action": _("Allow wins over block, and block over limits. All matching limits apply."),
             "rate": _("For example 100/m, 5/15m or 100 per hour. Join several with commas."),
@@ -151,6 +151,8 @@ class OverrideForm(ConfirmingForm):
         if not (
             data["client"] == self.request.GET.get("client") and clients.is_client(data["client"])
         ):
+            if self.initial.get("client") and clients.is_client(data["client"]):
+                data["client"] = clients.display(data["client"])  # a stored form that was edited
             with as_validation_error():
                 data["client"] = steering.target(self.catalog, data["limit"], data["client"])
         return data

@@ -140,6 +140,8 @@ class LivePage(Page):
         else:
             self.log_change(request, row, said)
             messages.success(request, said)
+            for note in notes.on_block(Catalog(), client):
+                messages.warning(request, note)
         return self._back(request)
 
     def _back(self, request: HttpRequest, **changed: str) -> HttpResponse:

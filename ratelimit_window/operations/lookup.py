@@ -103,7 +103,7 @@ def _one(parts: list[Part], text: str, reveal: bool) -> str:
     kinds = {part.kind for part in parts}
     values = kinds - {"ip", "user", "global"}
     if text.startswith(clients.USER) and kinds & {"user", "callable"}:
-        return text if usernames([text]) else _user(text.removeprefix(clients.USER))
+        return next(iter(usernames([text])), None) or _user(text.removeprefix(clients.USER))
     if clients.DIGEST.fullmatch(text) and values:
         return text
     # An address is a value like any other to a function, or to a key like header:X-Real-IP.

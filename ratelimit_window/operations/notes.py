@@ -14,12 +14,7 @@ from .lookup import Search
 def on_client(catalog: Catalog, text: str) -> Iterator[str]:
     """The rules and overrides that shut this client out, whatever its counts."""
     snapshot = catalog.snapshot
-    address = address_in(text)
-    rules = [
-        rule
-        for rule in sorted(snapshot.matcher.around(address), key=lambda each: each.name)
-        if rule.action != "limit" and catalog.entry(rule.limit).mode == "enforce"
-    ]
+    rules = _around(catalog, text)
     if any(rule.action == "allow" and _is_total(rule) for rule in rules):
         return
     for rule in rules:
@@ -38,6 +33,12 @@ def on_client(catalog: Catalog, text: str) -> Iterator[str]:
                 }
 
 
+def on_block(catalog: Catalog, client: str) -> Iterator[str]:
+    for rule in _around(catalog, client):
+        if rule.action == "allow":
+            yield gettext("The rule %s allows this address, and allow wins over block.") % rule.name
+
+
 def on_override(catalog: Catalog, override: Override) -> Iterator[str]:
     limit = catalog.limits.get(override.limit)
     if limit is None:
@@ -54,6 +55,16 @@ def on_override(catalog: Catalog, override: Override) -> Iterator[str]:
             )
             % limit.rate
         )
+
+
+def _around(catalog: Catalog, text: str) -> list[CompiledRule]:
+    """The allow and block rules in force that name a network with this address in it."""
+    rules = catalog.snapshot.matcher.around(address_in(text))
+    return [
+        rule
+        for rule in sorted(rules, key=lambda each: each.name)
+        if rule.action != "limit" and catalog.entry(rule.limit).mode == "enforce"
+    ]
 
 
 def _is_total(rule: CompiledRule) -> bool:

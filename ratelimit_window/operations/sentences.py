@@ -40,7 +40,7 @@ def sentence(rule: CompiledRule) -> str:
     return " ".join([text, *more])
 
 
-def risks(rule: CompiledRule, editor: HttpRequest, mode: str = "") -> list[str]:
+def risks(rule: CompiledRule, editor: HttpRequest | None = None, mode: str = "") -> list[str]:
     """Why a person should confirm the rule before it is saved, or put in this mode."""
     if (mode or rule.limit.mode) != "enforce" or rule.dormant() == "expires":
         return []
@@ -53,6 +53,8 @@ def risks(rule: CompiledRule, editor: HttpRequest, mode: str = "") -> list[str]:
     found = []
     if rule.action == "limit" or anywhere:
         found.append(gettext("It refuses every request that it matches."))
+    if editor is None:
+        return found
     networks = NetworkMap((network, True) for network in rule.networks)
     if (not networks or networks.get(proxies.address(editor))) and not rule.user_mismatch(editor):
         found.append(gettext("It would block you too, though never on the rate limit pages."))

@@ -100,8 +100,11 @@ def block_address(network: str, seconds: int, reason: str) -> Rule:
     )
     if (rule.action, rule.networks) != ("block", network):
         raise Invalid(gettext_noop("Another rule is called %(value)s."), name)
+    if rule.pk and rule.mode == "enforce" and not rule.compile().dormant():
+        _check_not_shortened(rule.expires, seconds)
     rule.mode, rule.starts, rule.expires = "enforce", None, after(seconds)
     rule.description = reason
+    Override.objects.filter(limit=name).delete()  # such as one that lifted an earlier block
     rule.save()
     return rule
 
@@ -122,5 +125,12 @@ def block_client(
             "A block would replace this client's temporary override. Edit it instead."
         )
         raise Invalid(message)
+    for rival in override.rivals():
+        _check_not_shortened(rival.expires, seconds)
     replace(override.rivals(), override)
     return override
+
+
+def _check_not_shortened(expires: datetime | None, seconds: int) -> None:
+    if expires is None or expires > after(seconds):
+        raise Invalid(gettext_noop("This client has a longer block already. Edit that instead."))

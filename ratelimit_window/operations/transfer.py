@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote
 
 from django.core.exceptions import ValidationError
 from django.db import models, router, transaction
+from django.utils.timezone import get_default_timezone
 from django.utils.translation import gettext
 
 from .. import clients
@@ -20,6 +21,7 @@ from . import steering
 from .catalog import Catalog
 from .lookup import get_user, usernames
 from .notes import on_override
+from .sentences import risks
 
 VERSION = 1
 MAX_BYTES = 10_000_000
@@ -47,7 +49,7 @@ def export() -> tuple[str, list[str]]:
     names, entries, notes = usernames([each.client for each in overrides]), [], []
     for override in overrides:
         parts = override.client.split(clients.SEPARATOR)
-        if any(part.startswith(clients.USER) and part not in names for part in parts):
+        if any(clients.is_user(part) and part not in names for part in parts):
             notes.append(gettext("Left out the override %s: its user is gone.") % override)
             continue
         portable = [clients.USER + quote(names[p], safe="@+") if p in names else p for p in parts]
@@ -71,7 +73,8 @@ def values(row: Rule | Override) -> dict[str, Any]:
         if value == _field(type(row), name).get_default() and (name != "mode" or not value):
             continue
         if isinstance(value, datetime):
-            value = value.astimezone(UTC).isoformat(timespec="seconds")
+            aware = value.replace(tzinfo=value.tzinfo or get_default_timezone())
+            value = aware.astimezone(UTC).isoformat(timespec="seconds")
         entry[name] = value.splitlines() if name == "networks" else value
     return entry
 
@@ -92,11 +95,14 @@ def import_file(
             taken, groups = taken_names(), set(group_names())
             rules = _rows(Rule, document["rules"], lambda rule: rule.tidy(taken, groups))
             changes += _apply(Rule, rules, prune)
+            for change in changes:
+                if rule := rules.get((change.name,)):
+                    notes.update(f"{rule}: {risk}" for risk in risks(rule.compile()))
         if "overrides" in document:
             catalog = Catalog()  # after the rules, which the overrides may be for
             rows = _rows(Override, document["overrides"], lambda row: _tidy_override(row, catalog))
             changes += _apply(Override, rows, prune)
-            notes = {note for row in rows.values() for note in on_override(catalog, row)}
+            notes |= {note for row in rows.values() for note in on_override(catalog, row)}
         transaction.set_rollback(dry_run, router.db_for_write(Rule))
     return changes, sorted(notes)
 
@@ -174,8 +180,8 @@ def _value(model: Any, name: str, value: Any) -> Any:
     with blame(name):
         if name in _JOINED and isinstance(value, list) and all(isinstance(v, str) for v in value):
             value = _JOINED[name].join(value)
-            if name == "networks" and not value.strip():
-                raise Invalid(NO_NETWORK)
+        if name == "networks" and not str(value or "").strip():
+            raise Invalid(NO_NETWORK)
         if value is None or value == "":
             return column.get_default()
         if isinstance(column, models.DateTimeField):
@@ -196,7 +202,7 @@ def _value(model: Any, name: str, value: Any) -> Any:
 def _tidy_override(override: Override, catalog: Catalog) -> None:
     parts = override.client.split(clients.SEPARATOR)
     for position, part in enumerate(parts):
-        if part.startswith(clients.USER):
+        if clients.is_user(part):
             name = unquote(part.removeprefix(clients.USER))
             with blame("client"):
                 parts[position] = clients.of_user(get_user(name).pk)
