@@ -95,12 +95,9 @@ def main():
         row(count, cost(returning()))
 
     heading("The decorator on the local store.", "Case", "Microseconds added")
-    for quota in 10, 1_000_000:
-        limited = {"ours": ratelimit(f"{quota}/h")(new_view())}
-        row(
-            f"Limit of {quota:,}, 1,000 clients",
-            cost(returning(1000), limited, calls=1000, rounds=9),
-        )
+    quotas = {f"Limit of {q:,}": ratelimit(f"{q}/h")(new_view()) for q in (10, 1_000_000)}
+    for case, time in added(quotas, view, returning(1000), calls=1000, rounds=9).items():
+        row(f"{case}, 1,000 clients", time)
     limited = {"ours": ratelimit(ROOMY)(new_view())}
     row("One client", cost(returning(1), limited))
     row("New clients, an empty table", cost(new(), limited))
