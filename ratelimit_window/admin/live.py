@@ -125,13 +125,14 @@ class LivePage(Page):
         reason = gettext("Blocked from the live page by %s.") % request.user.get_username()
         # The operator's own address is never shut out of the site: it may well be the proxy's.
         is_address = clients.address_in(client) and client != proxies.client(request)
+        catalog = Catalog()
         row: Any
         try:
             if is_address and middleware_position() is not None:
                 row = steering.block_address(client, seconds, reason)
                 said = gettext("Blocked %(who)s from the site for %(time)s.") % target
             else:
-                row = steering.block_client(Catalog(), target["limit"], client, seconds, reason)
+                row = steering.block_client(catalog, target["limit"], client, seconds, reason)
                 said = gettext("Blocked %(who)s on %(limit)s for %(time)s.") % target
         except Invalid as error:
             messages.error(request, error.translated(gettext))
@@ -140,7 +141,7 @@ class LivePage(Page):
         else:
             self.log_change(request, row, said)
             messages.success(request, said)
-            for note in notes.on_block(Catalog(), client):
+            for note in notes.on_block(catalog, client):
                 messages.warning(request, note)
         return self._back(request)
 

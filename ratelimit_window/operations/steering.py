@@ -120,14 +120,15 @@ def block_client(
     catalog.get(limit)  # raises if there is no such limit
     check_fits(catalog, override)
     override.full_clean()
-    if any(each.rate != override.rate and not each.expired for each in override.rivals()):
+    rivals = list(override.rivals())
+    if any(each.rate != override.rate and not each.expired for each in rivals):
         message = gettext_noop(
             "A block would replace this client's temporary override. Edit it instead."
         )
         raise Invalid(message)
-    for rival in override.rivals():
+    for rival in rivals:
         _check_not_shortened(rival.expires, seconds)
-    replace(override.rivals(), override)
+    replace(rivals, override)
     return override
 
 
