@@ -28,6 +28,7 @@ MAX_BYTES = 68  # room for an IPv6 network and a user with a UUID
 DIGEST = re.compile(r"#[0-9a-f]{20}")
 
 _CUT = "~"
+_CUT_END = _CUT + "[0-9a-f]{20}"
 _MAX_NORMALISED = 1000  # Unicode normalisation is quadratic at worst
 _UNSAFE = re.compile(r"[^\w!$&'()+./:;<=>@^`|\"-]")
 
@@ -79,14 +80,14 @@ def is_client(text: str) -> bool:
         or DIGEST.fullmatch(part)
         or (part.startswith((USER, REVEALED)) and not _UNSAFE.search(re.sub("[%~]", "", part)))
         # What is left of a combination that was too long: its last part may be cut anywhere.
-        or re.fullmatch(r"#?[0-9a-z.:/]*~[0-9a-f]{20}", part)
+        or re.fullmatch("#?[0-9a-z.:/]*" + _CUT_END, part)
         for part in text.split(SEPARATOR)
     )
 
 
 def is_user(part: str) -> bool:
     """With the whole of a primary key, not one that was cut to fit."""
-    return part.startswith(USER) and not re.search(r"~[0-9a-f]{20}$", part)
+    return part.startswith(USER) and not re.search(_CUT_END + "$", part)
 
 
 def printable(text: str) -> str:

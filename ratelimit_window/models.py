@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from django.apps import apps
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db import models, router
-from django.db.models.signals import post_delete, post_migrate, post_save, pre_save
+from django.db.models.signals import post_delete, post_migrate, post_save
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
@@ -233,26 +233,6 @@ def _written(using: str, **kwargs: Any) -> None:
 def _migrated(app_config: Any, using: str, **kwargs: Any) -> None:
     if app_config.name == __package__:
         runtime.tables_changed()
-
-
-def follow_renamed_groups() -> None:
-    """Once all models are loaded, since a proxy of Group sends signals of its own."""
-    if apps.is_installed("django.contrib.auth"):
-        for model in apps.get_models():
-            if issubclass(model, apps.get_model("auth.Group")):
-                pre_save.connect(_note_group_name, model)
-                post_save.connect(_rename_group, model)
-
-
-def _note_group_name(sender: Any, instance: Any, using: str, raw: bool, **kwargs: Any) -> None:
-    stored = sender._base_manager.using(using).filter(pk=instance.pk).values_list("name", flat=True)
-    instance._ratelimit_name = None if raw or instance.pk is None else stored.first()
-
-
-def _rename_group(instance: Any, update_fields: Any, **kwargs: Any) -> None:
-    before = instance._ratelimit_name
-    if before and before != instance.name and (update_fields is None or "name" in update_fields):
-        Rule.objects.filter(group=before).update(group=instance.name)
 
 
 for _model in Rule, Override:

@@ -193,11 +193,14 @@ def moment(value: object) -> int:
         when = datetime.fromisoformat(str(value).strip() if isinstance(value, str | date) else "")
         if when.year < 1900:  # no database could shift it to UTC for sure
             raise ValueError
-        when = when.replace(tzinfo=when.tzinfo or get_default_timezone())
-        return min(max(int(when.timestamp() * 1000), 1), _LATEST)
+        return min(max(int(with_zone(when).timestamp() * 1000), 1), _LATEST)
     except (ValueError, OverflowError, OSError):
         message = gettext_noop("%(value)s is not a time like 2030-01-31T18:00+01:00.")
         raise Invalid(message, value) from None
+
+
+def with_zone(when: datetime) -> datetime:
+    return when.replace(tzinfo=when.tzinfo or get_default_timezone())
 
 
 def _parse_host(value: object) -> str:

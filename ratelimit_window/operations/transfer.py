@@ -9,13 +9,12 @@ from urllib.parse import quote, unquote
 
 from django.core.exceptions import ValidationError
 from django.db import models, router, transaction
-from django.utils.timezone import get_default_timezone
 from django.utils.translation import gettext
 
 from .. import clients
 from ..core.errors import Invalid, blame, check_name, choose, gettext_noop
 from ..models import Override, Rule, as_validation_error, group_names, taken_names
-from ..rules import FIELDS, NO_NETWORK, moment
+from ..rules import FIELDS, NO_NETWORK, moment, with_zone
 from ..snapshot import OVERRIDE_FIELDS
 from . import steering
 from .catalog import Catalog
@@ -73,8 +72,7 @@ def values(row: Rule | Override) -> dict[str, Any]:
         if value == _field(type(row), name).get_default() and (name != "mode" or not value):
             continue
         if isinstance(value, datetime):
-            aware = value.replace(tzinfo=value.tzinfo or get_default_timezone())
-            value = aware.astimezone(UTC).isoformat(timespec="seconds")
+            value = with_zone(value).astimezone(UTC).isoformat(timespec="seconds")
         entry[name] = value.splitlines() if name == "networks" else value
     return entry
 

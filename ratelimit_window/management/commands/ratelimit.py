@@ -70,7 +70,7 @@ class Command(BaseCommand):
         if count is not None and count < 0:
             raise CommandError(gettext("--count cannot be negative."))
         rows = (1000 if self.as_json else 25) if count is None else count
-        catalog = self._catalog(limit)
+        catalog = self._catalog_for_counters(limit)
         if watch:
             with contextlib.suppress(KeyboardInterrupt):
                 self._watch(limit, blocked, rows)
@@ -81,7 +81,7 @@ class Command(BaseCommand):
             self.errors.print(line(note))
 
     def do_show(self, client: str, **_: Any) -> None:
-        catalog = self._catalog()
+        catalog = self._catalog_for_counters()
         top = counters.top(catalog, client=_given(client))
         empty_in = [whole_seconds(max(counters.slots(row), default=(0, 0))[0]) for row in top.rows]
         data = [asdict(row) | {"empty_in": s} for row, s in zip(top.rows, empty_in, strict=True)]
@@ -91,7 +91,7 @@ class Command(BaseCommand):
     def do_reset(self, client: str | None, limit: str | None, **_: Any) -> None:
         if client is None and not limit:
             raise CommandError(gettext("Give a client, or --limit NAME for all of its clients."))
-        catalog = self._catalog(limit)
+        catalog = self._catalog_for_counters(limit)
         count = counters.reset(catalog, limit, _given(client))
         said = ngettext("Reset %d counter.", "Reset %d counters.", count) % count
         if not count and client in catalog.limits:
@@ -110,13 +110,13 @@ class Command(BaseCommand):
             raise CommandError(gettext("The store is not healthy."))
 
     def do_list(self, **_: Any) -> None:
-        catalog = self._limits()
+        catalog = self._catalog()
         catalog.look_around()
         entries = catalog.entries()
         self._print(entries, lambda: terminal.limits(entries))
 
     def do_explain(self, path: str, method: str, address: str, user: str, **_: Any) -> None:
-        found = explain.explain(self._limits(), explain.make_request(path, method, address, user))
+        found = explain.explain(self._catalog(), explain.make_request(path, method, address, user))
         self._print(found, lambda: terminal.explanation(found))
         if problem := runtime.store().status().problem:
             self.errors.print(line(gettext("The counts may be wrong. %s") % problem))
@@ -134,7 +134,7 @@ class Command(BaseCommand):
             raise CommandError(gettext("--until must be in the future."))
         expires = steering.to_datetime(end) if end else None
         terms = {each: options[each] for each in ("rate", "mode", "reason")}
-        catalog = self._limits()
+        catalog = self._catalog()
         override, replaced = steering.set_override(
             catalog, name, _given(client), expires=expires, **terms
         )
@@ -144,7 +144,7 @@ class Command(BaseCommand):
         self._warn(notes.on_override(catalog, override))
 
     def do_unset(self, name: str, client: str | None, **_: Any) -> None:
-        beneath = steering.unset_override(self._limits(), name, _given(client))
+        beneath = steering.unset_override(self._catalog(), name, _given(client))
         said = [gettext("Removed the override.")]
         said += (
             gettext("The lasting one applies again: %s") % terminal.terms(each) for each in beneath
@@ -182,7 +182,7 @@ class Command(BaseCommand):
             if candidates:
                 trials = replay.try_rates(lines, candidates, pattern)
             else:
-                snapshot = self._limits().snapshot
+                snapshot = self._catalog().snapshot
                 if not snapshot.matcher.rules:
                     raise CommandError(gettext("The site has no rules to try. Give a --rate."))
                 remarks = replay.skipped_rules(snapshot)
@@ -241,19 +241,19 @@ class Command(BaseCommand):
                     self.stdout.flush()
                 time.sleep(_REFRESH)
 
-    def _catalog(self, limit: str | None = None) -> Catalog:
+    def _catalog_for_counters(self, limit: str | None = None) -> Catalog:
         """For a subcommand that reads counters: say so first if the store is in trouble."""
         status = runtime.store().status()
         if status.problem:
             if not status.note:
                 raise StoreError(status.problem)
             self._warn([f"{status.problem} {status.note}"])
-        catalog = self._limits()
+        catalog = self._catalog()
         if limit:
             catalog.get(limit)
         return catalog
 
-    def _limits(self) -> Catalog:
+    def _catalog(self) -> Catalog:
         catalog = Catalog()
         self._warn([catalog.problem] if catalog.problem else ())
         return catalog
