@@ -1,7 +1,7 @@
 """Exact sliding-window rate limits for Django."""
 
-from .core.decision import Decision
 from .decorators import ratelimit
-from .standalone import Limit
+from .engine.decision import Decision
+from .limit import Limit
 
 __all__ = ["Decision", "Limit", "ratelimit"]

@@ -9,6 +9,6 @@ class RateLimitConfig(AppConfig):
 
     def ready(self) -> None:
         from . import checks  # noqa: F401 - registers them
-        from .groups import follow_renamed_groups
+        from .rules.groups import follow_renamed_groups
 
         follow_renamed_groups()

@@ -13,11 +13,12 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError
 from django.utils.module_loading import import_string
 
-from . import conf, routes
-from .callables import check_signature
+from . import conf
 from .core.errors import Invalid, blame
-from .naming import limits_in_code, limits_of
-from .snapshot import settings_rules
+from .limits.callables import check_signature
+from .limits.registry import limits_in_code, limits_of
+from .request import routes
+from .rules.ruleset import settings_rules
 from .stores.choice import cache_kind, store_class
 
 MIDDLEWARE = "ratelimit_window.middleware.RateLimitMiddleware"

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 from asgiref.sync import iscoroutinefunction
 from django.utils.decorators import method_decorator
 
-from . import exemptions, wrapping
-from .guard import aadmit, admit, arefuse, arelease, refuse, release
-from .limits import UNSAFE, Definition
-from .naming import Declaration, limits_of
+from .engine.limiter import aadmit, admit, arefuse, arelease, refuse, release
+from .limits import wrapping
+from .limits.definition import UNSAFE, Definition
+from .limits.registry import Declaration, limits_of
+from .rules import exemptions
 
 V = TypeVar("V", bound=Callable[..., Any])
 

@@ -6,14 +6,16 @@ from typing import Any
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
 from django.http import HttpRequest
 
-from . import frameworks, routes, runtime
-from .core.decision import Decision
-from .exemptions import is_editor, is_refresh, on_admin_page, unless_exempt, unless_watching
-from .guard import aadmit, admit, arefuse, arelease, refuse, release
-from .limits import Definition
-from .naming import limits_of
-from .rules import CompiledRule
-from .snapshot import settings_rules
+from . import frameworks
+from .engine import process
+from .engine.decision import Decision
+from .engine.limiter import aadmit, admit, arefuse, arelease, refuse, release
+from .limits.definition import Definition
+from .limits.registry import limits_of
+from .request import routes
+from .rules.exemptions import is_editor, is_refresh, on_admin_page, unless_exempt, unless_watching
+from .rules.rule import CompiledRule
+from .rules.ruleset import settings_rules
 
 
 class RateLimitMiddleware:
@@ -30,7 +32,7 @@ class RateLimitMiddleware:
     def __call__(self, request: Any) -> Any:
         if self._awaited:
             return self._acall(request)
-        rules = (runtime.current or runtime.get()).snapshot.matcher.match(request)
+        rules = (process.current or process.get()).ruleset.matcher.match(request)
         if not rules:
             request.ratelimit, request.limited = _UNLIMITED, False
             return self.get_response(request)
@@ -52,7 +54,7 @@ class RateLimitMiddleware:
         return response
 
     async def _acall(self, request: Any) -> Any:
-        rules = (runtime.current or await runtime.aget()).snapshot.matcher.match(request)
+        rules = (process.current or await process.aget()).ruleset.matcher.match(request)
         if not rules:
             request.ratelimit, request.limited = _UNLIMITED, False
             return await self.get_response(request)

@@ -11,13 +11,15 @@ from django.db.models.signals import post_delete, post_migrate, post_save
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from . import clients, limits, runtime
 from .core import clock
 from .core.errors import Invalid, blame, gettext_noop
 from .core.rates import format_duration, format_rates
-from .naming import limits_in_code
-from .rules import FIELDS, CompiledRule, moment
-from .snapshot import OVERRIDE_FIELDS, CompiledOverride, compile_stored, settings_rules
+from .engine import process
+from .limits import definition
+from .limits.registry import limits_in_code
+from .request import clients
+from .rules.rule import FIELDS, CompiledRule, moment
+from .rules.ruleset import OVERRIDE_FIELDS, CompiledOverride, compile_stored, settings_rules
 
 M = TypeVar("M", bound=models.Model)
 
@@ -47,11 +49,11 @@ class AnnouncingQuerySet(models.QuerySet[M]):
         return created
 
     def _announce(self) -> None:
-        runtime.rules_changed(self.db)
+        process.rules_changed(self.db)
 
 
 class Rule(models.Model):
-    name = models.SlugField(_("name"), max_length=limits.MAX_NAME, unique=True)
+    name = models.SlugField(_("name"), max_length=definition.MAX_NAME, unique=True)
     description = models.TextField(_("description"), blank=True)
     mode = models.CharField(_("mode"), max_length=10, choices=Mode, default="enforce")
     action = models.CharField(
@@ -132,7 +134,7 @@ class Rule(models.Model):
             self.rate, self.key = limit.rate, str(limit.key)
             self.ban = format_duration(limit.ban) if limit.ban else ""
         self.path = rule.path.text if rule.path else ""
-        self.method = ", ".join(each for each in limits.METHODS if each in self.method.upper())
+        self.method = ", ".join(each for each in definition.METHODS if each in self.method.upper())
         self.host, self.url_name, self.group = rule.host, rule.url_name, rule.group
         self.networks = "\n".join(filter(None, map(str.strip, self.networks.splitlines())))
 
@@ -156,7 +158,7 @@ class Rule(models.Model):
 class Override(models.Model):
     """A client may have two for a limit: a lasting one, and a temporary one that lies over it."""
 
-    limit = models.CharField(_("limit"), max_length=limits.MAX_NAME)
+    limit = models.CharField(_("limit"), max_length=definition.MAX_NAME)
     # In the form of clients.py, so a secret value is only ever a digest. Empty for everyone.
     client = models.CharField(_("client"), max_length=clients.MAX_BYTES, blank=True)
     rate = models.CharField(_("rate"), max_length=200, blank=True)
@@ -227,12 +229,12 @@ def _check_group(name: str, groups: Container[str]) -> None:
 
 
 def _written(using: str, **kwargs: Any) -> None:
-    runtime.rules_changed(using)
+    process.rules_changed(using)
 
 
 def _migrated(app_config: Any, using: str, **kwargs: Any) -> None:
     if app_config.name == __package__:
-        runtime.tables_changed()
+        process.tables_changed()
 
 
 for _model in Rule, Override:

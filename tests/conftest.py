@@ -66,9 +66,9 @@ def view(request):
 @pytest.fixture(autouse=True)
 def _forget_limits_in_code():
     """Views that one test defines must not keep their names from the next test's."""
-    from ratelimit_window import limits
+    from ratelimit_window.limits import definition
 
-    before = dict(limits.in_code)
+    before = dict(definition.in_code)
     yield
-    limits.in_code.clear()
-    limits.in_code.update(before)
+    definition.in_code.clear()
+    definition.in_code.update(before)

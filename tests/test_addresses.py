@@ -3,7 +3,8 @@
 import pytest
 from django.test import RequestFactory
 
-from ratelimit_window import proxies, ratelimit
+from ratelimit_window import ratelimit
+from ratelimit_window.request import proxies
 from tests.support.calls import ok
 
 

@@ -8,8 +8,10 @@ from django.contrib.auth.models import User
 from django.core.management import CommandError
 from prometheus_client import CollectorRegistry
 
-from ratelimit_window import Limit, limits, ratelimit, runtime
+from ratelimit_window import Limit, ratelimit
 from ratelimit_window.contrib.prometheus import Collector
+from ratelimit_window.engine import process
+from ratelimit_window.limits import definition
 from ratelimit_window.models import Override, Rule
 from ratelimit_window.operations import activity, counters
 from ratelimit_window.operations.catalog import Catalog
@@ -104,7 +106,7 @@ def test_list_and_set(traffic):
 def test_a_limit_of_another_process_is_known_by_its_counters():
     sms = Limit("1/h", name="sms")
     sms.hit("555")
-    del limits.in_code["sms"]
+    del definition.in_code["sms"]
     assert "sms" in [each["name"] for each in data("list")]
     command("set", "sms", "--rate", "2/h", "--client", "555")
     assert sms.hit("555")
@@ -150,7 +152,7 @@ def test_totals_by_minute(ratelimits):
     for hits, pause in (3, "5m"), (1, "54m"):
         for _ in range(hits):
             limit.hit()
-        runtime.get().flush()
+        process.get().flush()
         ratelimits.advance(pause)
     [found], _ = activity.last_hour(["a", "idle"], 5)
     assert found.totals == {"admitted": 3, "refused": 1, "watched": 0}

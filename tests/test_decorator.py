@@ -14,8 +14,9 @@ from django.utils.decorators import method_decorator
 from django.views import View
 from django.views.decorators.cache import never_cache
 
-from ratelimit_window import ratelimit, runtime
-from ratelimit_window.naming import limits_in_code
+from ratelimit_window import ratelimit
+from ratelimit_window.engine import process
+from ratelimit_window.limits.registry import limits_in_code
 from tests.support.calls import ok, statuses, used
 
 ME = "127.0.0.1"
@@ -209,7 +210,7 @@ class TestSeveralLimits:
 
     def test_stacked_decorators_ask_the_store_once(self, serve, monkeypatch):
         serve(a=ratelimit("5/d")(ratelimit("5/h")(ratelimit("5/m")(ok))))
-        store, sizes = runtime.get().store, []
+        store, sizes = process.get().store, []
         hit = store.hit
         monkeypatch.setattr(store, "hit", lambda c, *a: sizes.append(len(c)) or hit(c, *a))
         statuses("/a/", 1)

@@ -17,8 +17,8 @@ from rest_framework.viewsets import ViewSet
 from ratelimit_window import ratelimit
 from ratelimit_window.contrib import drf
 from ratelimit_window.contrib.drf import RuleThrottle, Throttle
+from ratelimit_window.limits.registry import limits_in_code
 from ratelimit_window.models import Rule
-from ratelimit_window.naming import limits_in_code
 from tests.support.calls import command, statuses, used
 from tests.test_checks import problems
 

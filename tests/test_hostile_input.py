@@ -14,13 +14,14 @@ from django.test import override_settings
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from ratelimit_window import Limit, clients, proxies, ratelimit, testing
+from ratelimit_window import Limit, ratelimit, testing
 from ratelimit_window.core.addresses import address_client, parse_address, parse_networks
 from ratelimit_window.core.errors import Invalid
 from ratelimit_window.core.paths import PathPattern
 from ratelimit_window.core.rates import format_rates, parse_rates
 from ratelimit_window.operations import logs, transfer
-from ratelimit_window.rules import FIELDS
+from ratelimit_window.request import clients, proxies
+from ratelimit_window.rules.rule import FIELDS
 from tests.support.calls import ok
 
 fuzz = settings(

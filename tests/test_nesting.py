@@ -12,7 +12,7 @@ from django.views import View
 from django.views.decorators.cache import never_cache
 
 from ratelimit_window import ratelimit
-from ratelimit_window.naming import limits_in_code
+from ratelimit_window.limits.registry import limits_in_code
 from tests.support.calls import aok, ok, statuses, used
 
 pytestmark = pytest.mark.django_db

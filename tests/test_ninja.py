@@ -8,8 +8,8 @@ from ninja.security import APIKeyHeader
 
 from ratelimit_window import ratelimit
 from ratelimit_window.contrib.ninja import RuleThrottle, Throttle
+from ratelimit_window.limits.registry import limits_in_code
 from ratelimit_window.models import Rule
-from ratelimit_window.naming import limits_in_code
 from tests.support.calls import statuses, used
 from tests.test_checks import problems
 

@@ -109,7 +109,9 @@ def test_before_migrate_and_with_the_database_down():
             warnings = site.log().count("last good ones stay")
             postgres.kill()
             site.shell(
-                "from ratelimit_window import runtime, stored; stored.announce(runtime.store())"
+                "from ratelimit_window.engine import process\n"
+                "from ratelimit_window.rules import loader\n"
+                "loader.announce(process.store())"
             )
             wait_until(lambda: site.log().count("last good ones stay") == warnings + 2)
             assert (site.race("/open/", 20), site.race("/roomy/", 20)) == ({403: 20}, {200: 20})
@@ -118,7 +120,7 @@ def test_before_migrate_and_with_the_database_down():
 def test_a_change_that_nothing_announces():
     with Site(workers=1) as site:
         site.warm().shell(
-            "from ratelimit_window import stored; stored.announce = lambda store: None\n"
+            "from ratelimit_window.rules import loader; loader.announce = lambda store: None\n"
             "Rule.objects.create(name='shut', action='block')"
         )
         wait_until(lambda: site.get("/open/").status == 403, 40, every=0.2)

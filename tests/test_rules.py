@@ -17,11 +17,13 @@ from django.urls import path
 from django.utils import translation
 from django.views.decorators.csrf import csrf_exempt
 
-from ratelimit_window import Limit, ratelimit, runtime, stored
+from ratelimit_window import Limit, ratelimit
+from ratelimit_window.engine import process
 from ratelimit_window.middleware import RateLimitMiddleware
 from ratelimit_window.models import Override, Rule
 from ratelimit_window.operations import activity
 from ratelimit_window.operations.steering import after
+from ratelimit_window.rules import loader
 from tests.support.calls import aok, command, ok, statuses, used
 
 pytestmark = pytest.mark.django_db
@@ -155,7 +157,7 @@ def test_watching_leaves_a_large_upload_unread(settings, rules, serve, client):
     assert client.post("/a/", {"k": "x", "file": BytesIO(bytes(5000))}).status_code == 200
 
     serve(a=csrf_exempt(ok))
-    Override.objects.create(limit=next(iter(runtime.get().snapshot.rules)), mode="enforce")
+    Override.objects.create(limit=next(iter(process.get().ruleset.rules)), mode="enforce")
     padded = ({"k": "x", "file": BytesIO(bytes(5000))} for _ in range(2))
     assert [client.post("/a/", each).status_code for each in padded] == [200, 429]
 
@@ -368,7 +370,7 @@ def test_a_group_rename_that_fails_moves_no_rule(transactional_db):
 
 
 def test_the_command_says_when_it_cannot_read_the_rules(monkeypatch):
-    monkeypatch.setattr(stored, "read", Mock(side_effect=OperationalError("gone")))
+    monkeypatch.setattr(loader, "read", Mock(side_effect=OperationalError("gone")))
     for words in ["list"], ["explain", "/"], ["show", "ann"]:
         command(*words, stderr=(errors := StringIO()))
         assert "overrides and users are left out: gone" in errors.getvalue()

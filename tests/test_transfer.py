@@ -10,9 +10,9 @@ from django.contrib.auth.models import Group, User
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError
 
-from ratelimit_window import clients
 from ratelimit_window.models import Override, Rule
-from ratelimit_window.snapshot import settings_rules
+from ratelimit_window.request import clients
+from ratelimit_window.rules.ruleset import settings_rules
 from tests.support.calls import command, statuses
 
 pytestmark = pytest.mark.django_db

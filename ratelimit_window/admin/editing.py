@@ -12,13 +12,13 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
-from .. import clients
 from ..checks import middleware_position
 from ..core.errors import Invalid
 from ..models import Override, Rule
 from ..operations import notes, sentences, transfer
 from ..operations.lookup import Search, usernames
-from ..snapshot import settings_rules
+from ..request import clients
+from ..rules.ruleset import settings_rules
 from .forms import OverrideForm, RuleForm
 
 

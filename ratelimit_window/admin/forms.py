@@ -11,12 +11,12 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from .. import clients
 from ..core.errors import Invalid
-from ..limits import METHODS
+from ..limits.definition import METHODS
 from ..models import Rule, as_validation_error, group_names
 from ..operations import sentences, steering
 from ..operations.catalog import Catalog
+from ..request import clients
 
 
 class ConfirmingForm(forms.ModelForm):  # type: ignore[type-arg]
@@ -181,7 +181,7 @@ class OverrideForm(ConfirmingForm):
         override = self.instance.compile()
         if self.instance.client or not override.in_force():
             return []
-        rule = self.catalog.snapshot.rules.get(self.instance.limit)
+        rule = self.catalog.ruleset.rules.get(self.instance.limit)
         if rule and override.mode == "enforce" and not override.rates:
             return sentences.risks(rule, self.request, "enforce")
         if override.mode in ("", "enforce") and any(not rate.quota for rate in override.rates):

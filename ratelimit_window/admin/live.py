@@ -16,15 +16,16 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
 
-from .. import clients, proxies, runtime
 from ..checks import middleware_position
 from ..core.addresses import format_address
-from ..core.decision import whole_seconds
 from ..core.errors import Invalid
 from ..core.rates import MAX_SECONDS, format_wait
-from ..limits import MAX_NAME
+from ..engine import process
+from ..engine.decision import whole_seconds
+from ..limits.definition import MAX_NAME
 from ..operations import activity, counters, lookup, notes, steering
 from ..operations.catalog import Catalog
+from ..request import clients, proxies
 from ..stores.base import StoreError
 from . import drawings
 from .pages import APP, Page, may
@@ -63,7 +64,7 @@ class LivePage(Page):
         return TemplateResponse(request, f"admin/{APP}/figures.html", self.context(request))
 
     def context(self, request: HttpRequest) -> dict[str, Any]:
-        site = runtime.current or runtime.get()
+        site = process.current or process.get()
         catalog, search = Catalog(), request.GET.get("q", "").strip()
         limit = request.GET.get("limit") or None
         context: dict[str, Any] = {

@@ -13,14 +13,14 @@ from django.urls import URLPattern, path
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from .. import proxies
 from ..core.addresses import format_address
 from ..core.errors import Invalid
 from ..models import Override, Rule
 from ..operations import explain
 from ..operations.catalog import Catalog
-from ..rules import DATABASE
-from ..snapshot import EVERYONE
+from ..request import proxies
+from ..rules.rule import DATABASE
+from ..rules.ruleset import EVERYONE
 from .forms import ExplainForm
 
 APP = "ratelimit_window"

@@ -8,12 +8,12 @@ from django.core.exceptions import ImproperlyConfigured
 from rest_framework import throttling
 from rest_framework.settings import api_settings
 
-from .. import limits, proxies
 from ..core.errors import Invalid
 from ..frameworks.drf import GuardedThrottle
-from ..limits import Definition
-from ..naming import Declaration, slug
-from ..users import signed_in_user
+from ..limits.definition import Definition, in_code
+from ..limits.registry import Declaration, slug
+from ..request import proxies
+from ..request.users import signed_in_user
 
 __all__ = ["AnonRateThrottle", "RuleThrottle", "ScopedRateThrottle", "Throttle", "UserRateThrottle"]
 
@@ -106,5 +106,5 @@ def _definition(throttle: Any, scope: str, rate: str | None) -> tuple[Definition
         limit = Definition(rate, key=key).named(slug(scope), f"throttle {throttle.__name__}")
     except Invalid as error:
         raise ImproperlyConfigured(f"Throttle scope {scope!r}: {error}") from None
-    limits.in_code[limit.name] = limit
+    in_code[limit.name] = limit
     return (limit,)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..frameworks.ninja import GuardedThrottle
-from ..limits import Definition
-from ..naming import Declaration
+from ..limits.definition import Definition
+from ..limits.registry import Declaration
 
 __all__ = ["RuleThrottle", "Throttle"]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from prometheus_client import registry
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from .. import runtime
+from ..engine import process
 
 __all__ = ["Collector"]
 
@@ -22,7 +22,7 @@ class Collector(registry.Collector):
         from ..operations.catalog import Catalog
 
         requests, up = _families()
-        healthy = not runtime.store().status().problem
+        healthy = not process.store().status().problem
         up.add_metric([], healthy)
         # A spare store's smaller numbers would read as a reset, and the return as a surge.
         for name, totals in activity.this_week(Catalog().limits if healthy else ()).items():

@@ -7,9 +7,10 @@ the user to that throttle.
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import routes, runtime
-from ..exemptions import unless_exempt
-from ..rules import CompiledRule
+from ..engine import process
+from ..request import routes
+from ..rules.exemptions import unless_exempt
+from ..rules.rule import CompiledRule
 
 # Each framework in use adds a function of (view, HTTP method): will a throttle of ours run?
 throttled: list[Callable[[Any, str], bool]] = []
@@ -39,7 +40,7 @@ def take_deferred(request: Any, all_rules: bool = False) -> Sequence[CompiledRul
         return ()
     request._ratelimit_deferred = ()
     if rules is None and (
-        rules := (runtime.current or runtime.get()).snapshot.matcher.match(request)
+        rules := (process.current or process.get()).ruleset.matcher.match(request)
     ):
         return unless_exempt(request, rules)
     return rules

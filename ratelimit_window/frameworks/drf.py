@@ -10,10 +10,13 @@ from django.core.checks import Warning as Caution
 from rest_framework.settings import api_settings
 from rest_framework.throttling import BaseThrottle
 
-from .. import conf, naming, reporting, responses, routes
-from ..core.decision import Decision
-from ..guard import admit, look_ahead, release
-from ..limits import Definition
+from .. import conf
+from ..engine import reporting, responses
+from ..engine.decision import Decision
+from ..engine.limiter import admit, look_ahead, release
+from ..limits import registry
+from ..limits.definition import Definition
+from ..request import routes
 from . import name_some, take_deferred, throttled
 
 # rest_framework.views is not imported here: as it loads, it imports the default throttles.
@@ -80,7 +83,7 @@ def _throttled(view: Any, request: Any, wait: float | None) -> None:
     decision: Decision = view._ratelimit_decision
     decision.refused = True  # if by another throttle, it still uses no quota
     if match := request.resolver_match:
-        look_ahead(request, decision, naming.limits_of(match.func, request.method), view.kwargs)
+        look_ahead(request, decision, registry.limits_of(match.func, request.method), view.kwargs)
         wait = wait and max(wait, decision.retry_after or 0)
     type(view).throttled(view, request, wait)
 
@@ -108,7 +111,7 @@ def _throttles(view: Any) -> list[GuardedThrottle]:
     return [
         entry()  # type: ignore[operator]
         for entry in (entries if isinstance(entries, list | tuple) else ())
-        if isinstance(entry, naming.Declaration)
+        if isinstance(entry, registry.Declaration)
         or (isinstance(entry, type) and issubclass(entry, GuardedThrottle))
     ]
 
@@ -162,7 +165,7 @@ def check(has_rules: bool) -> Iterator[CheckMessage]:
         owner = routes.class_of(route.view)
         if not _is_throttled(route.view, "") and not owner.__module__.startswith("rest_framework"):
             blind.append(owner.__name__)
-        early += (each.name for each in naming.before_dispatch(route.view) if each.needs_user)
+        early += (each.name for each in registry.before_dispatch(route.view) if each.needs_user)
     if blind and has_rules:
         yield Caution(
             f"Rules would take token users for anonymous visitors on {name_some(blind)}.",
@@ -185,5 +188,5 @@ def check(has_rules: bool) -> Iterator[CheckMessage]:
         )
 
 
-naming.finders.append(_limits)
+registry.finders.append(_limits)
 throttled.append(_is_throttled)

@@ -16,9 +16,10 @@ from ninja.operation import AsyncOperation, Operation, PathView
 from ninja.security import SessionAuth
 from ninja.throttling import BaseThrottle
 
-from .. import naming, routes
-from ..guard import aadmit, admit, arefuse, arelease, refuse, release
-from ..limits import Definition
+from ..engine.limiter import aadmit, admit, arefuse, arelease, refuse, release
+from ..limits import registry
+from ..limits.definition import Definition
+from ..request import routes
 from . import name_some, take_deferred, throttled
 
 
@@ -67,7 +68,7 @@ def _hook_checks(check: Any, acheck: Any) -> tuple[Any, Any]:
             return error
         decision = admit(request, *_wanted(self, request))
         if decision.refused:
-            error = refuse(request, decision, naming.limits_of(self.view_func))
+            error = refuse(request, decision, registry.limits_of(self.view_func))
         release(request, decision, error)
         return error
 
@@ -78,7 +79,7 @@ def _hook_checks(check: Any, acheck: Any) -> tuple[Any, Any]:
             return error
         decision = await aadmit(request, *_wanted(self, request))
         if decision.refused:
-            error = await arefuse(request, decision, naming.limits_of(self.view_func))
+            error = await arefuse(request, decision, registry.limits_of(self.view_func))
         await arelease(request, decision, error)
         return error
 
@@ -149,5 +150,5 @@ _async: Any = AsyncOperation
 _sync.run, _async.run = _hook_run(_sync.run, _async.run)
 _sync._run_checks, _async._run_checks = _hook_checks(_sync._run_checks, _async._run_checks)
 routes.unwrappers.append(_functions)
-naming.finders.append(_limits)
+registry.finders.append(_limits)
 throttled.append(_is_throttled)

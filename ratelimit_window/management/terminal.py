@@ -11,7 +11,6 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..clients import printable
 from ..core.rates import Rate, format_wait
 from ..models import Override
 from ..operations.activity import Activity
@@ -19,7 +18,8 @@ from ..operations.catalog import Entry, when
 from ..operations.counters import Top, Usage
 from ..operations.explain import Explanation
 from ..operations.transfer import Change
-from ..rules import moment
+from ..request.clients import printable
+from ..rules.rule import moment
 from ..stores.base import Status
 
 _BAR = 12

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from .. import runtime
 from ..core import clock
 from ..core.windows import Window
-from ..totals import HOUR, OUTCOMES, batches, hourly, weekly
+from ..engine import process
+from ..engine.metrics import HOUR, OUTCOMES, batches, hourly, weekly
 
 MINUTES = 60
 
@@ -35,7 +35,7 @@ def this_week(names: Iterable[str]) -> dict[str, dict[str, int]]:
 def _read(
     names: Iterable[str], counter: Callable[[str, str], tuple[Window, str]]
 ) -> dict[str, dict[str, int]]:
-    store, names = runtime.store(), list(names)
+    store, names = process.store(), list(names)
     charges = [(*counter(name, outcome), 1) for name in names for outcome in OUTCOMES]
     counts = (verdict[0] for batch in batches(charges) for verdict in store.hit(batch, peek=True))
     return {name: {outcome: next(counts) for outcome in OUTCOMES} for name in names}
@@ -43,7 +43,7 @@ def _read(
 
 def _by_minute(name: str, outcome: str) -> list[int]:
     now, counts = clock.now(), [0] * MINUTES
-    for leaves, count in runtime.store().slots(*hourly(name, outcome)):
+    for leaves, count in process.store().slots(*hourly(name, outcome)):
         ago = now // 60_000 - (now + leaves - HOUR) // 60_000
         counts[-1 - min(max(ago, 0), MINUTES - 1)] += count
     return counts

@@ -10,15 +10,17 @@ from django.utils import timezone
 from django.utils.formats import date_format
 from django.utils.translation import gettext
 
-from .. import clients, runtime, stored
 from ..core import clock
 from ..core.errors import Invalid, check_name, gettext_noop
 from ..core.rates import MAX_QUOTA, format_rates
 from ..core.windows import Window
-from ..limits import Definition
-from ..naming import limits_in_code
-from ..rules import DATABASE, SETTINGS, CompiledRule
-from ..snapshot import EVERYONE, CompiledOverride, Snapshot
+from ..engine import process
+from ..limits.definition import Definition
+from ..limits.registry import limits_in_code
+from ..request import clients
+from ..rules import loader
+from ..rules.rule import DATABASE, SETTINGS, CompiledRule
+from ..rules.ruleset import EVERYONE, CompiledOverride, RuleSet
 from ..stores.base import Counter, StoreError
 
 
@@ -40,18 +42,18 @@ class Catalog:
     """Reads the database once, when it is made. Without one, it knows code and settings."""
 
     def __init__(self) -> None:
-        rows: stored.Rows = [], []
+        rows: loader.Rows = [], []
         self.problem = ""
         try:
-            rows = stored.read() if stored.available() else rows
+            rows = loader.read() if loader.available() else rows
         except DatabaseError as error:
             said = gettext(
                 "The database failed, so stored rules, overrides and users are left out: %s"
             )
             self.problem = said % error
-        self.snapshot = Snapshot(*rows)
+        self.ruleset = RuleSet(*rows)
         self.limits = limits_in_code()
-        self.limits.update((name, rule.limit) for name, rule in self.snapshot.rules.items())
+        self.limits.update((name, rule.limit) for name, rule in self.ruleset.rules.items())
 
     def notice(self, counter: Counter) -> None:
         """Learn of a limit from its counter: a `Limit` in a module that only a task imports."""
@@ -65,7 +67,7 @@ class Catalog:
         """Notice the limits of as many counters as there is time for."""
         started = time.monotonic()
         with contextlib.suppress(StoreError):
-            for batch in runtime.store().scan():
+            for batch in process.store().scan():
                 for counter in batch:
                     self.notice(counter)
                 if time.monotonic() - started > seconds:
@@ -74,7 +76,7 @@ class Catalog:
     def get(self, name: str) -> Definition:
         if name not in self.limits:
             with contextlib.suppress(StoreError):
-                if found := next(filter(None, runtime.store().scan(name)), None):
+                if found := next(filter(None, process.store().scan(name)), None):
                     self.notice(found[0])
         if not self.limits:
             raise Invalid(gettext_noop("There is no limit called %(value)s."), name)
@@ -83,26 +85,26 @@ class Catalog:
 
     def counting(self) -> list[Definition]:
         """The limits that have counters, which allow and block rules do not."""
-        rules = self.snapshot.rules
+        rules = self.ruleset.rules
         return [v for k, v in self.limits.items() if k not in rules or rules[k].action == "limit"]
 
     def windows(self, limit: Definition, client: str) -> tuple[Window, ...]:
         """Those in force, as far as one can tell with no request."""
-        rates, mode = self.snapshot.terms(limit, client)
+        rates, mode = self.ruleset.terms(limit, client)
         return limit.windows_for(rates or limit.rates, "enforce" if mode == "off" else mode)
 
     def closed_by(self, name: str, client: str) -> CompiledOverride | None:
         """The override that enforces a quota of zero on the client, if one does."""
-        rated = [each for each in self.snapshot.in_force(name, client) if each.rates]
+        rated = [each for each in self.ruleset.in_force(name, client) if each.rates]
         if not rated or all(rate.quota for rate in rated[-1].rates):
             return None
         limit = self.limits.get(name)
-        enforced = not limit or (limit.block and self.snapshot.terms(limit, client)[1] == "enforce")
+        enforced = not limit or (limit.block and self.ruleset.terms(limit, client)[1] == "enforce")
         return rated[-1] if enforced else None
 
     def least_to_block(self, name: str) -> int:
         """No client of the limit is out of room with a lower count."""
-        limit, overrides = self.limits.get(name), self.snapshot.overrides.get(name, {})
+        limit, overrides = self.limits.get(name), self.ruleset.overrides.get(name, {})
         rates = [
             limit.rates if limit else (),
             *(each.rates for layers in overrides.values() for each in layers),
@@ -114,19 +116,19 @@ class Catalog:
         entries = [self.entry(limit) for limit in self.limits.values()]
         entries += (
             Entry(name, DATABASE, "", "", "", "", "off", "", 0, error.translated(gettext))
-            for name, error in self.snapshot.skipped_rules.items()
+            for name, error in self.ruleset.skipped_rules.items()
         )
         return sorted(entries, key=lambda entry: entry.name.lower())
 
     def entry(self, limit: Definition) -> Entry:
-        rule = self.snapshot.rules.get(limit.name)
+        rule = self.ruleset.rules.get(limit.name)
         action = rule.action if rule else "limit"
-        rates, mode = self.snapshot.terms(limit, EVERYONE)
+        rates, mode = self.ruleset.terms(limit, EVERYONE)
         defined = limit.rate if action == "limit" else ""
         remarks = [self._overridden(limit, defined), _schedule(rule) if rule else ""]
         if not limit.block:
             remarks.append(gettext("block=False: only the view can refuse"))
-        by_client = self.snapshot.overrides.get(limit.name, {})
+        by_client = self.ruleset.overrides.get(limit.name, {})
         return Entry(
             name=limit.name,
             source=limit.source,
@@ -142,7 +144,7 @@ class Catalog:
         )
 
     def _overridden(self, limit: Definition, defined: str) -> str:
-        for override in self.snapshot.in_force(limit.name, EVERYONE):
+        for override in self.ruleset.in_force(limit.name, EVERYONE):
             was = [defined] * bool(override.rates) + [limit.mode] * bool(override.mode)
             says = {
                 SETTINGS: gettext("settings say %s"),

@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 from django.utils.translation import gettext
 
-from .. import clients, runtime
 from ..core import clock
-from ..core.decision import whole_seconds
 from ..core.rates import Rate
 from ..core.windows import NEVER, Charge, Window
+from ..engine import process
+from ..engine.decision import whole_seconds
+from ..engine.metrics import batches
+from ..request import clients
 from ..stores.base import Counter, StoreError
-from ..totals import batches
 from .catalog import Catalog
 from .lookup import Search, usernames
 
@@ -79,7 +80,7 @@ def top(
 
 def slots(row: Usage) -> list[tuple[int, int]]:
     """(milliseconds until it leaves, count) for each slot of the row's ring."""
-    return runtime.store().slots(row.window, row.client_id)
+    return process.store().slots(row.window, row.client_id)
 
 
 def reset(catalog: Catalog, limit: str | None = None, client: str = "") -> int:
@@ -98,7 +99,7 @@ def reset_exactly(catalog: Catalog, limit: str, client_id: str, period: int) -> 
 
 
 def forget(counters: list[tuple[Window, str]]) -> None:
-    store, failure = runtime.store(), None
+    store, failure = process.store(), None
     for batch in batches(counters):
         try:
             store.reset(batch)
@@ -111,7 +112,7 @@ def forget(counters: list[tuple[Window, str]]) -> None:
 
 def _find(catalog: Catalog, limit: str | None, client: str) -> Iterator[list[Counter]]:
     if not client:
-        yield from runtime.store().scan(limit)
+        yield from process.store().scan(limit)
         return
     search = Search(client)
     # Known limits can be asked directly, so the answer does not hang on a full scan.
@@ -125,12 +126,12 @@ def _find(catalog: Catalog, limit: str | None, client: str) -> Iterator[list[Cou
             for window in catalog.windows(each, who)
         ]
     )
-    for batch in runtime.store().scan(limit):
+    for batch in process.store().scan(limit):
         yield [counter for counter in batch if search.matches(counter.client)]
 
 
 def _peek(charges: list[Charge]) -> list[Counter]:
-    store = runtime.store()
+    store = process.store()
     return [
         Counter(window.name, window.period, client, window.quota, used, wait)
         for batch in batches(charges)
@@ -153,7 +154,7 @@ def _under_current_terms(catalog: Catalog, counters: list[Counter]) -> list[Coun
             same.append(counter._replace(quota=0, wait=wait))
         elif limit and window and (window.quota != counter.quota or limit.cost > 1):
             changed.append((window, counter.client, limit.cost))
-        elif window or not limit or not catalog.snapshot.terms(limit, counter.client)[0]:
+        elif window or not limit or not catalog.ruleset.terms(limit, counter.client)[0]:
             same.append(counter)  # else an override has put another period in its place
     return same + _peek(changed)
 
@@ -174,7 +175,7 @@ def _usage(catalog: Catalog, counter: Counter, names: dict[str, str]) -> Usage:
         quota=counter.quota,
         period=counter.period // 1000,
         rate=str(Rate(counter.quota, counter.period // 1000)),
-        mode=catalog.snapshot.terms(limit, counter.client)[1] if limit else "enforce",
+        mode=catalog.ruleset.terms(limit, counter.client)[1] if limit else "enforce",
         blocked=counter.wait != 0,
         retry_after=whole_seconds(counter.wait) if counter.wait >= 0 else None,
     )

@@ -11,16 +11,18 @@ from django.core.handlers.wsgi import WSGIRequest
 from django.urls import get_script_prefix
 from django.utils.translation import gettext
 
-from .. import clients, plan, responses, routes, runtime
 from ..checks import middleware_position
 from ..core.addresses import format_address, parse_address
-from ..core.decision import Decision, whole_seconds
 from ..core.errors import Invalid, blame, choose, gettext_noop
 from ..core.rates import Rate
-from ..exemptions import unless_exempt
-from ..limits import METHODS, Definition
-from ..naming import limits_of
-from ..rules import CompiledRule
+from ..engine import charges as plan
+from ..engine import process, responses
+from ..engine.decision import Decision, whole_seconds
+from ..limits.definition import METHODS, Definition
+from ..limits.registry import limits_of
+from ..request import clients, routes
+from ..rules.exemptions import unless_exempt
+from ..rules.rule import CompiledRule
 from .catalog import Catalog
 from .lookup import get_user
 from .sentences import sentence
@@ -97,17 +99,17 @@ def make_request(path: str, method: str, address: str, username: str) -> WSGIReq
 
 
 def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
-    snapshot, decision = catalog.snapshot, Decision()
-    matched = snapshot.matcher.match(request) if middleware_position() is not None else ()
+    ruleset, decision = catalog.ruleset, Decision()
+    matched = ruleset.matcher.match(request) if middleware_position() is not None else ()
     rules = unless_exempt(request, matched)
-    allowed_by, _, _ = snapshot.rule_on(request, rules)
-    limits = plan.apply_rules(request, rules, snapshot, decision)
+    allowed_by, _, _ = ruleset.rule_on(request, rules)
+    limits = plan.apply_rules(request, rules, ruleset, decision)
     match = routes.resolve(request)
     on_view = limits_of(match.func, request.method) if match else ()
 
     # Every rule that this path could meet, and why it does not if it does not.
-    near, reasons = snapshot.matcher.near(request), {}
-    for rule in snapshot.rules.values():
+    near, reasons = ruleset.matcher.near(request), {}
+    for rule in ruleset.rules.values():
         if not rule.path or rule.path.matches(request.path_info):
             failed = rule.mismatch(request, rule in near) or rule.user_mismatch(request)
             if not failed and middleware_position() is None:
@@ -121,15 +123,15 @@ def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
     stopped = decision.refused
     for limit in () if stopped else (*limits, *on_view):
         try:
-            charges = plan.charges_for(request, [limit], None, snapshot, decision)
+            charges = plan.charges_for(request, [limit], None, ruleset, decision)
         except Exception:  # a developer's function that wants more of a request than this has
             reasons[limit] = "function"
             continue
-        decision.add(charges, runtime.store().hit(charges, peek=True) if charges else [])
+        decision.add(charges, process.store().hit(charges, peek=True) if charges else [])
 
     findings = []
     for limit, reason in reasons.items():
-        its_rule = snapshot.rules.get(limit.name)
+        its_rule = ruleset.rules.get(limit.name)
         if allowed_by and limit is allowed_by.limit:
             findings.append(Finding(limit.name, limit.source, True, _because(its_rule), "enforce"))
         elif applied := _applied(limit, its_rule, decision):

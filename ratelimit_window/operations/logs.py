@@ -13,8 +13,8 @@ from django.conf import settings
 from django.urls import get_script_prefix
 from django.utils.translation import gettext
 
-from ..clients import printable
 from ..core.addresses import UNKNOWN, address_client, format_address, parse_address
+from ..request.clients import printable
 
 EXAMPLE = '192.0.2.7 - - [31/Jan/2030:18:00:00 +0100] "GET /search/ HTTP/1.1" 200 512'
 MAX_LINE = 65_536

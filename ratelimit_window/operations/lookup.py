@@ -11,9 +11,9 @@ from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
 from django.db import Error as DatabaseError
 
-from .. import clients
 from ..core.errors import Invalid, gettext_noop
-from ..keys import SUBMITTED, Key, Part
+from ..limits.keys import SUBMITTED, Key, Part
+from ..request import clients
 
 _ADDRESS_KEY = re.compile(r":.*((?<![a-z])ip(?![a-z])|forwarded|remote)", re.IGNORECASE)
 _JOINER = " + "  # as clients.display shows a key of several parts

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from django.utils.translation import gettext
 
-from ..clients import address_in
 from ..models import Override
-from ..rules import CompiledRule
+from ..request.clients import address_in
+from ..rules.rule import CompiledRule
 from .catalog import Catalog, when
 from .lookup import Search
 
 
 def on_client(catalog: Catalog, text: str) -> Iterator[str]:
     """The rules and overrides that shut this client out, whatever its counts."""
-    snapshot = catalog.snapshot
+    ruleset = catalog.ruleset
     rules = _around(catalog, text)
     if any(rule.action == "allow" and _is_total(rule) for rule in rules):
         return
@@ -24,7 +24,7 @@ def on_client(catalog: Catalog, text: str) -> Iterator[str]:
                 said = gettext("The rule %(name)s blocks this address %(time)s.")
             yield said % {"name": rule.name, "time": _until(rule.expires)}
     search = Search(text)
-    for name, by_client in snapshot.overrides.items():
+    for name, by_client in ruleset.overrides.items():
         for client in filter(search.matches, by_client):
             if override := catalog.closed_by(name, client):
                 yield gettext("An override refuses this client on %(name)s %(time)s.") % {
@@ -59,7 +59,7 @@ def on_override(catalog: Catalog, override: Override) -> Iterator[str]:
 
 def _around(catalog: Catalog, text: str) -> list[CompiledRule]:
     """The allow and block rules in force that name a network with this address in it."""
-    rules = catalog.snapshot.matcher.around(address_in(text))
+    rules = catalog.ruleset.matcher.around(address_in(text))
     return [
         rule
         for rule in sorted(rules, key=lambda each: each.name)

@@ -20,16 +20,17 @@ from django.core.exceptions import SuspiciousOperation
 from django.http import HttpRequest, QueryDict
 from django.utils.translation import gettext
 
-from .. import clients, plan
 from ..core import ring
-from ..core.decision import Decision
 from ..core.paths import PathPattern
 from ..core.rates import MAX_QUOTA, Rate, format_rates
 from ..core.windows import Charge, Verdict, Window, all_at_once
-from ..exemptions import unless_exempt
-from ..limits import COUNTS
-from ..rules import CompiledRule
-from ..snapshot import Snapshot
+from ..engine import charges as plan
+from ..engine.decision import Decision
+from ..limits.definition import COUNTS
+from ..request import clients
+from ..rules.exemptions import unless_exempt
+from ..rules.rule import CompiledRule
+from ..rules.ruleset import RuleSet
 from .logs import Line, split_request
 
 _RUN = 200_000  # numbers sorted in memory at a time
@@ -164,9 +165,9 @@ def try_rates(
     return [trial for trial, _, _ in contenders]
 
 
-def skipped_rules(snapshot: Snapshot) -> list[str]:
+def skipped_rules(ruleset: RuleSet) -> list[str]:
     message = gettext("Skipped %(name)s: it needs %(what)s, which a log lacks.")
-    lacks = {rule.name: _lacking(rule) for rule in snapshot.matcher.rules}
+    lacks = {rule.name: _lacking(rule) for rule in ruleset.matcher.rules}
     return [message % {"name": name, "what": what} for name, what in lacks.items() if what]
 
 
@@ -183,14 +184,14 @@ def _lacking(rule: CompiledRule) -> str:
     return ", ".join(need for need, wanted in needs.items() if wanted)
 
 
-def try_rules(lines: Iterable[Line], snapshot: Snapshot, path: PathPattern | None) -> list[Trial]:
+def try_rules(lines: Iterable[Line], ruleset: RuleSet, path: PathPattern | None) -> list[Trial]:
     """The rules as they are now, acting together as they do on the site."""
     trials = {
         rule.name: Trial(rule.name, rule.limit.rate if rule.action == "limit" else rule.action)
-        for rule in snapshot.matcher.rules
+        for rule in ruleset.matcher.rules
         if rule.action != "allow" and not _lacking(rule) and not rule.dormant()
     }
-    usable = {rule for rule in snapshot.matcher.rules if not _lacking(rule)}
+    usable = {rule for rule in ruleset.matcher.rules if not _lacking(rule)}
     counters = _Counters()
 
     @lru_cache(4096)
@@ -199,10 +200,10 @@ def try_rules(lines: Iterable[Line], snapshot: Snapshot, path: PathPattern | Non
         request, decision = _request(address, request_line), Decision()
         if not request.path or (path and not path.matches(request.path)):
             return (), ()
-        rules = [rule for rule in snapshot.matcher.match(request) if rule in usable]
-        limits = plan.apply_rules(request, unless_exempt(request, rules), snapshot, decision)
+        rules = [rule for rule in ruleset.matcher.match(request) if rule in usable]
+        limits = plan.apply_rules(request, unless_exempt(request, rules), ruleset, decision)
         blocks = tuple(decision.charges)
-        return blocks, tuple(plan.charges_for(request, limits, None, snapshot, Decision()))
+        return blocks, tuple(plan.charges_for(request, limits, None, ruleset, Decision()))
 
     wanted = (
         (second, (*found, status >= "400"))

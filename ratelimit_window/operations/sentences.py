@@ -7,12 +7,12 @@ from django.urls import Resolver404, resolve
 from django.utils.text import get_text_list
 from django.utils.translation import gettext, ngettext
 
-from .. import proxies, routes
 from ..core.addresses import NetworkMap
 from ..core.rates import Rate, format_duration
-from ..keys import Part
-from ..limits import METHODS, Definition
-from ..rules import CompiledRule
+from ..limits.definition import METHODS, Definition
+from ..limits.keys import Part
+from ..request import proxies, routes
+from ..rules.rule import CompiledRule
 from .catalog import when
 
 _MAX_LISTED = 3

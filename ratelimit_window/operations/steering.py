@@ -8,11 +8,11 @@ from django.db import router, transaction
 from django.utils import timezone
 from django.utils.text import slugify
 
-from .. import clients
 from ..core import clock
 from ..core.errors import Invalid, blame, choose, gettext_noop
-from ..limits import MODES
+from ..limits.definition import MODES
 from ..models import Override, Rule
+from ..request import clients
 from .catalog import Catalog
 from .lookup import client_for
 
@@ -36,7 +36,7 @@ def target(catalog: Catalog, name: str, client: str) -> str:
 
 
 def check_fits(catalog: Catalog, override: Override) -> None:
-    rule = catalog.snapshot.rules.get(override.limit)
+    rule = catalog.ruleset.rules.get(override.limit)
     with blame("rate"):
         if rule and rule.action != "limit" and override.rate:
             raise Invalid(gettext_noop("Only a rule whose action is limit has a rate."))

@@ -11,11 +11,11 @@ from django.core.exceptions import ValidationError
 from django.db import models, router, transaction
 from django.utils.translation import gettext
 
-from .. import clients
 from ..core.errors import Invalid, blame, check_name, choose, gettext_noop
 from ..models import Override, Rule, as_validation_error, group_names, taken_names
-from ..rules import FIELDS, NO_NETWORK, moment, with_zone
-from ..snapshot import OVERRIDE_FIELDS
+from ..request import clients
+from ..rules.rule import FIELDS, NO_NETWORK, moment, with_zone
+from ..rules.ruleset import OVERRIDE_FIELDS
 from . import steering
 from .catalog import Catalog
 from .lookup import get_user, usernames

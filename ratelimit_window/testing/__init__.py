@@ -9,20 +9,20 @@ from typing import Any, Self
 from django.test.runner import DiscoverRunner, ParallelTestSuite, RemoteTestResult, RemoteTestRunner
 from django.test.utils import TestContextDecorator
 
-from .. import runtime
 from ..core import clock
 from ..core.errors import check_name
 from ..core.rates import Rate, parse_duration, parse_rates
-from ..limits import Definition
-from ..naming import limits_in_code
-from ..snapshot import Row, Snapshot
+from ..engine import process
+from ..limits.definition import Definition
+from ..limits.registry import limits_in_code
+from ..rules.ruleset import Row, RuleSet
 
 __all__ = ["Runner", "advance", "ratelimits", "reset"]
 
 
 def reset() -> None:
     """Forget every counter, ban and total."""
-    runtime.stop(new_counters=True)
+    process.stop(new_counters=True)
 
 
 def advance(duration: str | float | timedelta) -> None:
@@ -51,7 +51,7 @@ class ratelimits(TestContextDecorator):  # noqa: N801 - used like override_setti
         self._outer: list[Any] = []
 
     def enable(self) -> Self:
-        self._outer.append((clock.now, runtime.compile_rules))
+        self._outer.append((clock.now, process.compile_rules))
         reset()
         advance(0)
         try:
@@ -65,7 +65,7 @@ class ratelimits(TestContextDecorator):  # noqa: N801 - used like override_setti
         return self
 
     def disable(self) -> None:
-        clock.now, runtime.compile_rules = self._outer.pop()
+        clock.now, process.compile_rules = self._outer.pop()
         reset()
 
     def __enter__(self) -> Self:  # type: ignore[override]
@@ -73,7 +73,7 @@ class ratelimits(TestContextDecorator):  # noqa: N801 - used like override_setti
 
     def set(self, name: str, rate: str | None) -> None:
         """Give a limit another rate from now on. Its count is kept."""
-        check_name(name, [*limits_in_code(), *runtime.get().snapshot.rules])
+        check_name(name, [*limits_in_code(), *process.get().ruleset.rules])
         _force(name, parse_rates(rate) if rate else ())
 
     def off(self) -> None:
@@ -88,7 +88,7 @@ class _Everything(dict[str, Any]):
         return True
 
 
-class _Forced(Snapshot):
+class _Forced(RuleSet):
     def __init__(self, forced: Mapping[str, tuple[Rate, ...]], *rows: list[Row]) -> None:
         super().__init__(*rows)
         self.overrides = _Everything(self.overrides)  # so that requests ask `terms`
@@ -103,14 +103,14 @@ class _Forced(Snapshot):
 
 
 def _force(name: str, rates: tuple[Rate, ...]) -> None:
-    [earlier] = getattr(runtime.compile_rules, "args", [{}])
-    runtime.compile_rules = partial(_Forced, earlier | {name: rates})
-    runtime.recompile()
+    [earlier] = getattr(process.compile_rules, "args", [{}])
+    process.compile_rules = partial(_Forced, earlier | {name: rates})
+    process.recompile()
 
 
 def start_test() -> None:
     """What the runner and the pytest plugin do before each test."""
-    clock.now, runtime.compile_rules = clock.real, Snapshot
+    clock.now, process.compile_rules = clock.real, RuleSet
     reset()
 
 

@@ -28,7 +28,7 @@ def redis_steps(store, server):
 
 def main(kind):
     with started(kind) as server:
-        from ratelimit_window import runtime
+        from ratelimit_window.engine import process
         from ratelimit_window.stores import Window
 
         bare, window = new_view(), Window("layers", 1_000_000, 3_600_000)
@@ -40,7 +40,7 @@ def main(kind):
 
             return view
 
-        steps = (redis_steps if server else local_steps)(runtime.get().store.primary, server)
+        steps = (redis_steps if server else local_steps)(process.get().store.primary, server)
         limiters, _ = decorators(kind, server)
         views = {name: view_with(step) for name, step in steps.items()}
         views["Key, overrides, decision, totals, headers"] = limiters["ours"](ROOMY)(new_view())

@@ -52,7 +52,8 @@ def whole_request():
 
 def main():
     start_django(ROOT_URLCONF=(re_path("", new_view()),))
-    from ratelimit_window import ratelimit, runtime
+    from ratelimit_window import ratelimit
+    from ratelimit_window.engine import process
     from ratelimit_window.middleware import RateLimitMiddleware
     from ratelimit_window.models import Override, Rule
 
@@ -108,7 +109,7 @@ def main():
         cost(lambda _: {"REMOTE_ADDR": address(next(spread) % 35_000)}, limited),
     )
     batch(limited["ours"], [request(new()(0)) for _ in range(60_000)])
-    assert runtime.store().status().dropped
+    assert process.store().status().dropped
     row("New clients, a full table", cost(new(), limited))
 
 

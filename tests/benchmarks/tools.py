@@ -9,10 +9,10 @@ from tests.support.site import Site
 from .harness import heading, row
 
 FILL = """
-from ratelimit_window import runtime
+from ratelimit_window.engine import process
 from ratelimit_window.stores import Window
 from tests.benchmarks.harness import address
-store, window = runtime.get().store, Window("hundred", 100, 3_600_000)
+store, window = process.get().store, Window("hundred", 100, 3_600_000)
 for start in range({}, {}, 100):
     store.hit([(window, address(n), 1 + n % 97) for n in range(start, start + 100)])
 """
@@ -99,10 +99,10 @@ def redis_costs(redis):
         "All of Redis, µs a call",
     )
     fill = """
-from ratelimit_window import runtime
+from ratelimit_window.engine import process
 from ratelimit_window.stores import Window, clock
 from tests.benchmarks.harness import address
-store, window, start = runtime.get().store.primary, Window("api", 1000, 3_600_000), clock.now()
+store, window, start = process.get().store.primary, Window("api", 1000, 3_600_000), clock.now()
 for slot in range({slots}):
     clock.now = lambda: start - ({slots} - slot) * 59_000
     for first in range(0, 10_000, 100):

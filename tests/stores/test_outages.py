@@ -7,7 +7,8 @@ import pytest
 from django.core.management import CommandError
 from django.http import HttpResponse
 
-from ratelimit_window import Limit, ratelimit, runtime
+from ratelimit_window import Limit, ratelimit
+from ratelimit_window.engine import process
 from ratelimit_window.signals import store_changed
 from ratelimit_window.stores import StoreError, StoreOptions, Window, failover
 from ratelimit_window.stores.cache import CacheStore
@@ -70,7 +71,7 @@ def test_a_fault_and_the_return(ratelimits, settings, serve, view, changes, capl
 def test_no_request_waits_once_the_breaker_is_open(down, monkeypatch):
     limit = Limit("9/h", name="a")
     limit.hit()
-    monkeypatch.setattr(runtime.get().store.primary, "hit", None)
+    monkeypatch.setattr(process.get().store.primary, "hit", None)
     assert limit.hit().remaining == 7
 
 
@@ -231,7 +232,7 @@ class OwnStore(LocalStore):
 def test_a_store_of_the_sites_own(configure):
     configure(STORE=f"{__name__}.OwnStore")
     assert [bool(Limit("1/h", name="a").hit()) for _ in range(2)] == [True, False]
-    assert type(runtime.get().store.primary) is OwnStore
+    assert type(process.get().store.primary) is OwnStore
 
 
 def test_a_reset_during_an_outage_says_what_it_did(settings, db):

@@ -19,16 +19,16 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress import Progress
 
-from ... import runtime
-from ...clients import printable
 from ...core import clock
-from ...core.decision import whole_seconds
 from ...core.errors import Invalid, blame, gettext_noop
 from ...core.paths import PathPattern
 from ...core.rates import parse_duration, parse_rates
+from ...engine import process
+from ...engine.decision import whole_seconds
 from ...operations import activity, counters, explain, logs, notes, replay, steering, transfer
 from ...operations.catalog import Catalog
-from ...rules import moment
+from ...request.clients import printable
+from ...rules.rule import moment
 from ...stores.base import StoreError
 from .. import arguments, terminal
 from ..terminal import line
@@ -102,7 +102,7 @@ class Command(BaseCommand):
         self._warn(notes.on_client(catalog, client) if client else ())
 
     def do_status(self, **_: Any) -> None:
-        status = runtime.store().status()
+        status = process.store().status()
         self._print(
             asdict(status) | {"healthy": not status.problem}, lambda: terminal.status(status)
         )
@@ -118,7 +118,7 @@ class Command(BaseCommand):
     def do_explain(self, path: str, method: str, address: str, user: str, **_: Any) -> None:
         found = explain.explain(self._catalog(), explain.make_request(path, method, address, user))
         self._print(found, lambda: terminal.explanation(found))
-        if problem := runtime.store().status().problem:
+        if problem := process.store().status().problem:
             self.errors.print(line(gettext("The counts may be wrong. %s") % problem))
 
     def do_set(
@@ -182,11 +182,11 @@ class Command(BaseCommand):
             if candidates:
                 trials = replay.try_rates(lines, candidates, pattern)
             else:
-                snapshot = self._catalog().snapshot
-                if not snapshot.matcher.rules:
+                ruleset = self._catalog().ruleset
+                if not ruleset.matcher.rules:
                     raise CommandError(gettext("The site has no rules to try. Give a --rate."))
-                remarks = replay.skipped_rules(snapshot)
-                trials = replay.try_rules(lines, snapshot, pattern)
+                remarks = replay.skipped_rules(ruleset)
+                trials = replay.try_rules(lines, ruleset, pattern)
         if not reader.lines:
             raise logs.BadLog(logs.nothing_readable(gettext("nothing")))
         reports = [trial.report() for trial in trials]
@@ -230,7 +230,7 @@ class Command(BaseCommand):
                     busiest, _ = activity.last_hour([limit] if limit else catalog.limits, 8)
                 except StoreError:  # the status line says why
                     top, busiest = counters.Top([], 0, False), []
-                picture = terminal.dashboard(runtime.store().status(), busiest, top, self.console)
+                picture = terminal.dashboard(process.store().status(), busiest, top, self.console)
                 if catalog.problem:
                     picture = Group(line(catalog.problem, "red"), picture)
                     close_old_connections()  # the next pass connects anew
@@ -243,7 +243,7 @@ class Command(BaseCommand):
 
     def _catalog_for_counters(self, limit: str | None = None) -> Catalog:
         """For a subcommand that reads counters: say so first if the store is in trouble."""
-        status = runtime.store().status()
+        status = process.store().status()
         if status.problem:
             if not status.note:
                 raise StoreError(status.problem)

@@ -7,9 +7,9 @@ import time
 from django.core.management import BaseCommand
 from django.test import Client
 
-from ratelimit_window import runtime
 from ratelimit_window.core import clock
-from ratelimit_window.totals import OUTCOMES, hourly
+from ratelimit_window.engine import process
+from ratelimit_window.engine.metrics import OUTCOMES, hourly
 
 PATHS = ["/api/items/"] * 5 + ["/search/"] * 3 + ["/ping/", "/report/"]
 
@@ -25,7 +25,7 @@ class Command(BaseCommand):
         logging.disable(logging.WARNING)
         self.client, self.chance = Client(HTTP_HOST="localhost"), random.Random(1)
         with contextlib.suppress(KeyboardInterrupt):
-            if not any(runtime.get().store.slots(*hourly("api", each)) for each in OUTCOMES):
+            if not any(process.get().store.slots(*hourly("api", each)) for each in OUTCOMES):
                 self.play_the_last_hour()  # on top of an earlier run's, it would be one spike
             end = time.monotonic() + seconds
             while time.monotonic() < end:
@@ -42,7 +42,7 @@ class Command(BaseCommand):
                 moment = start + minute * 60_000 + visit * 60_000 // visits
                 clock.now = lambda moment=moment: moment
                 self.visit(scraping)
-            runtime.get().flush()
+            process.get().flush()
         clock.now = clock.real
 
     def visit(self, scraping):

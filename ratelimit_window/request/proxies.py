@@ -8,8 +8,8 @@ from typing import Any
 
 from django.http import HttpRequest
 
-from . import conf
-from .core.addresses import MAX_TEXT, UNKNOWN, address_client, format_address, parse_address
+from .. import conf
+from ..core.addresses import MAX_TEXT, UNKNOWN, address_client, format_address, parse_address
 
 logger = logging.getLogger("ratelimit_window")
 

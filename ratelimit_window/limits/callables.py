@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from . import conf
-from .core.errors import Invalid, gettext_noop
+from .. import conf
+from ..core.errors import Invalid, gettext_noop
 
 _DOTTED = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+")
 

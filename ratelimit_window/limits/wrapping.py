@@ -10,8 +10,8 @@ from typing import Any
 from asgiref.sync import iscoroutinefunction
 from django.utils.decorators import method_decorator
 
-from . import routes
-from .naming import calling_frame
+from ..request import routes
+from .registry import calling_frame
 
 
 def inherit_dispatch(owner: Any) -> None:
@@ -113,4 +113,4 @@ def is_sample(view: Any) -> bool:
 
 
 def _hook_ninja(operation: object) -> None:
-    from .frameworks import ninja  # noqa: F401 - importing it hooks Ninja's operations
+    from ..frameworks import ninja  # noqa: F401 - importing it hooks Ninja's operations

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from .core import clock
-from .core.decision import Decision, remaining, whole_seconds
-from .core.windows import NEVER
+from ..core import clock
+from ..core.windows import NEVER
+from .decision import Decision, remaining, whole_seconds
 
 
 def add(response: Any, decision: Decision, style: str) -> None:

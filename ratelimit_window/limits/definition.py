@@ -9,11 +9,11 @@ from typing import Any
 from weakref import WeakValueDictionary
 from zlib import crc32
 
-from . import conf
+from .. import conf
+from ..core.errors import Invalid, blame, choose, gettext_noop
+from ..core.rates import MAX_QUOTA, Rate, format_duration, format_rates, parse_duration, parse_rates
+from ..core.windows import Window
 from .callables import Dotted, as_callable, describe
-from .core.errors import Invalid, blame, choose, gettext_noop
-from .core.rates import MAX_QUOTA, Rate, format_duration, format_rates, parse_duration, parse_rates
-from .core.windows import Window
 from .keys import SUBMITTED, Key
 
 MAX_NAME = 100

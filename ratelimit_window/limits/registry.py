@@ -21,10 +21,10 @@ from weakref import WeakKeyDictionary
 from django.core.exceptions import ImproperlyConfigured
 from django.urls import get_urlconf
 
-from . import limits, routes
-from .core.errors import blame
+from ..core.errors import blame
+from ..request import routes
+from .definition import MAX_NAME, Definition, in_code, parse_name
 from .keys import KeyPart
-from .limits import Definition
 
 T = TypeVar("T")
 
@@ -87,7 +87,7 @@ class Declaration:
             on_store_error=on_store_error,
         )
         with blame("name"):
-            self.name = None if name is None else limits.parse_name(name)
+            self.name = None if name is None else parse_name(name)
         self.mark = f"{_MARK}{next(_serials)}"
         frame = calling_frame()
         self.line = frame.f_lineno
@@ -96,7 +96,7 @@ class Declaration:
         if self.name:
             source = f"{self.kind} in {frame.f_globals.get('__name__')}"
             self._unplaced = self.definition.named(self.name, source)
-            limits.in_code.setdefault(self.name, self._unplaced)
+            in_code.setdefault(self.name, self._unplaced)
         self._by_class: WeakKeyDictionary[Any, dict[str, Definition]] = WeakKeyDictionary()
 
     def for_function(self, view: Any) -> Definition:
@@ -130,8 +130,8 @@ class Declaration:
 
     def _register(self, name: str, path: str) -> Definition:
         definition = self.definition.named(name, f"{self.kind} on {path}")
-        if limits.in_code.get(name) in (None, self._unplaced):
-            limits.in_code[name] = definition
+        if in_code.get(name) in (None, self._unplaced):
+            in_code[name] = definition
         return definition
 
 
@@ -166,7 +166,7 @@ def limits_in_code() -> dict[str, Definition]:
                 limits_of.__wrapped__(route.view)  # names the limits of class views
         finally:
             _walking = False
-    return dict(limits.in_code)
+    return dict(in_code)
 
 
 def _declared(owner: Any, method: str) -> Iterator[Declaration]:
@@ -190,14 +190,14 @@ def _path(view: Any) -> str:
 def slug(path: str) -> str:
     plain = re.sub(r"<locals>\.|[<>]", "", path)
     safe = re.sub(r"[^A-Za-z0-9_.:-]", "_", plain)
-    if safe == plain and len(safe) <= limits.MAX_NAME - 5:
+    if safe == plain and len(safe) <= MAX_NAME - 5:
         return safe
     return f"{safe[-85:]}-{blake2b(path.encode(), digest_size=4).hexdigest()}"
 
 
 def _free(name: str) -> str:
     numbered = (f"{name}-{number}" for number in itertools.count(2))
-    return next(each for each in itertools.chain([name], numbered) if each not in limits.in_code)
+    return next(each for each in itertools.chain([name], numbered) if each not in in_code)
 
 
 def calling_frame() -> FrameType:
@@ -205,7 +205,7 @@ def calling_frame() -> FrameType:
     return next(
         frame
         for frame, _ in traceback.walk_stack(inspect.currentframe())
-        if frame.f_globals.get("__name__", "").partition(".")[0] != __package__
+        if frame.f_globals.get("__name__", "").partition(".")[0] != "ratelimit_window"
     )
 
 

@@ -19,14 +19,15 @@ from django.contrib.auth.signals import user_logged_in
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 
-from . import headers, plan, reporting, responses, runtime
-from .core.decision import Decision
-from .core.windows import Refund
-from .keys import UrlKwargs
-from .limits import COUNTS, Definition
-from .naming import limits_of
-from .rules import CompiledRule
-from .runtime import Runtime
+from ..core.windows import Refund
+from ..limits.definition import COUNTS, Definition
+from ..limits.keys import UrlKwargs
+from ..limits.registry import limits_of
+from ..rules.rule import CompiledRule
+from . import charges as plan
+from . import headers, process, reporting, responses
+from .decision import Decision
+from .process import Runtime
 
 
 def admit(
@@ -37,8 +38,8 @@ def admit(
     calls: tuple[object, ...] = (),
 ) -> Decision:
     """A decorator gives `calls`: one value that stands for it and its function."""
-    site = runtime.current or runtime.get()
-    decision, charges = plan.begin(request, limits, url_kwargs, rules, site.snapshot, calls)
+    site = process.current or process.get()
+    decision, charges = plan.begin(request, limits, url_kwargs, rules, site.ruleset, calls)
     if charges:  # once another layer has refused, the rest only add their waits
         decision.add(charges, site.store.hit(charges, decision.refused))
     if decision.limited:
@@ -54,12 +55,12 @@ async def aadmit(
     rules: Sequence[CompiledRule] = (),
     calls: tuple[object, ...] = (),
 ) -> Decision:
-    site = runtime.current or await runtime.aget()
+    site = process.current or await process.aget()
     if plan.may_block(request, limits, rules):
         begin = sync_to_async(plan.begin)
-        decision, charges = await begin(request, limits, url_kwargs, rules, site.snapshot, calls)
+        decision, charges = await begin(request, limits, url_kwargs, rules, site.ruleset, calls)
     else:
-        decision, charges = plan.begin(request, limits, url_kwargs, rules, site.snapshot, calls)
+        decision, charges = plan.begin(request, limits, url_kwargs, rules, site.ruleset, calls)
     if charges:
         decision.add(charges, await site.store.ahit(charges, decision.refused))
     if decision.limited:
@@ -73,8 +74,8 @@ def look_ahead(
 ) -> None:
     """`ahead` are a refused view's limits. One not reached yet may have the longer wait."""
     if unmet := _unmet(decision, ahead):
-        site = runtime.current or runtime.get()
-        if charges := plan.charges_for(request, unmet, url_kwargs, site.snapshot, decision):
+        site = process.current or process.get()
+        if charges := plan.charges_for(request, unmet, url_kwargs, site.ruleset, decision):
             decision.add(charges, site.store.hit(charges, peek=True))
 
 
@@ -105,8 +106,8 @@ async def arefuse(
         or plan.may_block(request, unmet, ())
     ):
         return await sync_to_async(refuse)(request, decision, ahead, url_kwargs)
-    site = runtime.current or await runtime.aget()
-    if unmet and (charges := plan.charges_for(request, unmet, url_kwargs, site.snapshot, decision)):
+    site = process.current or await process.aget()
+    if unmet and (charges := plan.charges_for(request, unmet, url_kwargs, site.ruleset, decision)):
         decision.add(charges, await site.store.ahit(charges, peek=True))
     return refuse(request, decision)
 
@@ -119,7 +120,7 @@ def release(
     if decision.depth:
         _spend(decision, around, response)
     elif decision.charges:
-        site = runtime.current or runtime.get()
+        site = process.current or process.get()
         if refunds := _settle(site, request, decision, response):
             site.store.refund(refunds)
 
@@ -131,7 +132,7 @@ async def arelease(
     if decision.depth:
         _spend(decision, around, response)
     elif decision.charges:
-        site = runtime.current or await runtime.aget()
+        site = process.current or await process.aget()
         for window, _, _ in decision.charges:
             if window.counts and window.counts not in COUNTS.values():  # may use the ORM
                 refunds = await sync_to_async(_settle)(site, request, decision, response)
@@ -161,7 +162,7 @@ def _only_a_call_was_refused(site: Runtime, request: HttpRequest, decision: Deci
     return any(
         wait
         and not window.group
-        and window.name not in site.snapshot.rules
+        and window.name not in site.ruleset.rules
         and window.name not in own
         for (window, _, _), (_, wait, _, _) in decision.entries()
     )

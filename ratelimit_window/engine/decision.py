@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from .windows import Charge, Verdict
+from ..core.windows import Charge, Verdict
 
 
 class Decision:

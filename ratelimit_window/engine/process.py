@@ -20,14 +20,16 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.db import transaction
 
-from . import conf, proxies, signals, stored
-from .core.errors import Invalid
+from .. import conf, signals
+from ..core.errors import Invalid
+from ..request import proxies
+from ..rules import loader
+from ..rules.ruleset import RuleSet
+from ..stores.base import StoreError, StoreOptions
+from ..stores.choice import store_class
+from ..stores.failover import Failover
+from .metrics import Tally
 from .reporting import Reporter
-from .snapshot import Snapshot
-from .stores.base import StoreError, StoreOptions
-from .stores.choice import store_class
-from .stores.failover import Failover
-from .totals import Tally
 
 logger = logging.getLogger("ratelimit_window")
 
@@ -42,7 +44,7 @@ class Runtime:
         self.conf = conf.get()
         self.store = open_store()
         self.tally = Tally()
-        self.snapshot = compile_rules(*_shared.rows)
+        self.ruleset = compile_rules(*_shared.rows)
         self.stopped = False
         self.threaded = False
         self.reporter = Reporter()
@@ -62,13 +64,13 @@ class Runtime:
         """Have the latest rules, or the last good ones if they cannot be read in time."""
         if not conf.testing() and not self.threaded:
             self._start_threads()
-        if not stored.available():
+        if not loader.available():
             return
-        if self.threaded and not stored.in_memory():
+        if self.threaded and not loader.in_memory():
             self._wake.set()
             self._caught_up.wait(MAX_WAIT_FOR_RULES)
         elif _shared.stale():
-            self._read(stored.read)
+            self._read(loader.read)
 
     def expect_change(self) -> None:
         self._caught_up.clear()
@@ -99,19 +101,19 @@ class Runtime:
 
     def _follow_rules(self) -> None:
         self._wake.clear()
-        if stored.available() and not stored.in_memory():
+        if loader.available() and not loader.in_memory():
             # A request may be waiting for the first rules; it should not wait for the store too.
-            version = stored.version(self.store) if self._caught_up.is_set() else self._version
+            version = loader.version(self.store) if self._caught_up.is_set() else self._version
             overdue = time.monotonic() >= self._read_at
             if overdue or version != self._version or _shared.changed:
                 self._version = version
                 with _shared.reading_aside:
-                    self._read(stored.read_aside)
+                    self._read(loader.read_aside)
             if not _shared.changed:
                 self._caught_up.set()
         self._wake.wait(TICK)
 
-    def _read(self, read: Callable[[], stored.Rows]) -> None:
+    def _read(self, read: Callable[[], loader.Rows]) -> None:
         _shared.reading()
         try:
             rows = read()
@@ -127,10 +129,10 @@ class Runtime:
         else:
             self._read_at, self._failing = time.monotonic() + REREAD_AFTER, False
         if rows != self._rows:
-            snapshot = compile_rules(*rows)
-            for problem in set(snapshot.problems) - set(self.snapshot.problems):
+            ruleset = compile_rules(*rows)
+            for problem in set(ruleset.problems) - set(self.ruleset.problems):
                 logger.error("%s", problem)
-            self.snapshot, self._rows = snapshot, rows
+            self.ruleset, self._rows = ruleset, rows
         _shared.rows = rows
 
 
@@ -142,7 +144,7 @@ class _Shared:
         self.reading_aside = threading.Lock()
         self.runtime: Runtime | None = None
         self.observer: Failover | None = None
-        self.rows: stored.Rows = [], []
+        self.rows: loader.Rows = [], []
         self.changed = False  # in this process, since the last read
         self.uncommitted: list[Callable[[], bool]] = []  # a test's changes
         self.namespace = secrets.token_hex(4)
@@ -160,7 +162,7 @@ class _Shared:
 _shared = _Shared()
 
 # The testing module puts its own here.
-compile_rules: Callable[..., Snapshot] = Snapshot
+compile_rules: Callable[..., RuleSet] = RuleSet
 
 # Ready for use as it is, or None: write `runtime.current or runtime.get()`.
 current: Runtime | None = None
@@ -214,20 +216,20 @@ def rules_changed(alias: str) -> None:
     committed = partial(_committed)  # a new object, which `until_rollback` can tell apart
     transaction.on_commit(committed, using=alias, robust=True)
     if conf.testing() and transaction.get_connection(alias).in_atomic_block:
-        _shared.uncommitted.append(stored.until_rollback(alias, committed))
+        _shared.uncommitted.append(loader.until_rollback(alias, committed))
         _outdate()
 
 
 def recompile() -> None:
     if _shared.runtime:
-        _shared.runtime.snapshot = compile_rules(*_shared.rows)
+        _shared.runtime.ruleset = compile_rules(*_shared.rows)
 
 
 def tables_changed() -> None:
     """After `migrate` or `flush`. A test run reads now, so that no test counts the queries."""
     if conf.testing():
         with contextlib.suppress(Exception):  # migrated backwards, or another database
-            _shared.rows = stored.read()
+            _shared.rows = loader.read()
         stop()
 
 
@@ -256,7 +258,7 @@ def _outdate() -> None:
 def _committed() -> None:
     _outdate()
     if not conf.testing():
-        stored.announce(store())
+        loader.announce(store())
 
 
 def _report(problem: str) -> None:

@@ -11,11 +11,11 @@ from typing import Any
 from django.apps import apps
 from django.db import connections, router, transaction
 
-from .core.rates import MAX_QUOTA
-from .core.windows import Window
-from .rules import FIELDS
-from .snapshot import OVERRIDE_FIELDS, Row
-from .stores.base import INTERNAL, Store
+from ..core.rates import MAX_QUOTA
+from ..core.windows import Window
+from ..stores.base import INTERNAL, Store
+from .rule import FIELDS
+from .ruleset import OVERRIDE_FIELDS, Row
 
 Rows = tuple[list[Row], list[Row]]
 

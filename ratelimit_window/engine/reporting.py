@@ -4,10 +4,10 @@ import logging
 
 from django.http import HttpRequest
 
-from . import clients
-from .core import clock
-from .core.decision import Decision
-from .signals import request_refused
+from ..core import clock
+from ..request import clients
+from ..signals import request_refused
+from .decision import Decision
 
 logger = logging.getLogger("ratelimit_window")
 

@@ -12,9 +12,9 @@ from django.http.response import HttpResponseBase
 from django.template import Context, Engine, TemplateDoesNotExist, loader
 from django.utils.translation import get_language, gettext, ngettext
 
-from . import conf
-from .core.decision import Decision, whole_seconds
-from .core.windows import FORBIDDEN, UNAVAILABLE
+from .. import conf
+from ..core.windows import FORBIDDEN, UNAVAILABLE
+from .decision import Decision, whole_seconds
 
 TEMPLATE = "ratelimit_window/refused.html"
 QUOTA_EXCEEDED = "https://iana.org/assignments/http-problem-types#quota-exceeded"
@@ -143,7 +143,7 @@ def _page(request: HttpRequest, decision: Decision, status: int, retry_after: in
 
 @lru_cache(maxsize=1)
 def _own_engine() -> Engine:
-    return Engine(dirs=[str(Path(__file__).parent / "templates")])
+    return Engine(dirs=[str(Path(__file__).parents[1] / "templates")])
 
 
 def _call(view: Any, request: HttpRequest, decision: Decision) -> HttpResponseBase:

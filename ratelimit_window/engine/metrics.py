@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypeVar
 
-from .core import clock
-from .core.decision import Decision
-from .core.rates import MAX_QUOTA
-from .core.windows import Charge, Window
-from .stores.base import INTERNAL, Store
+from ..core import clock
+from ..core.rates import MAX_QUOTA
+from ..core.windows import Charge, Window
+from ..stores.base import INTERNAL, Store
+from .decision import Decision
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ from typing import Any
 from django.conf import settings
 from django.http import HttpRequest
 
-from . import routes
-from .rules import CompiledRule
+from ..request import routes
+from .rule import CompiledRule
 
 _MARK = "ratelimit_exempt"
 # Besides this app's own: the admin pages that lead to them, or that they load.

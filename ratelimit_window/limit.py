@@ -5,13 +5,14 @@ from datetime import timedelta
 
 from asgiref.sync import sync_to_async
 
-from . import clients, limits, reporting, runtime
-from .core.decision import Decision
 from .core.errors import Invalid, blame, gettext_noop
 from .core.windows import Charge, Verdict
-from .keys import client_of
-from .limits import Definition, usable_cost
-from .runtime import Runtime
+from .engine import process, reporting
+from .engine.decision import Decision
+from .engine.process import Runtime
+from .limits.definition import Definition, in_code, usable_cost
+from .limits.keys import client_of
+from .request import clients
 
 
 class Limit:
@@ -37,14 +38,14 @@ class Limit:
         module = frame and frame.f_back and frame.f_back.f_globals.get("__name__")
         self._limit = definition.named(name, f"Limit in {module}")
         self.name = name
-        limits.in_code.setdefault(name, self._limit)
+        in_code.setdefault(name, self._limit)
 
     def __repr__(self) -> str:
         return f"Limit({self._limit.rate!r}, name={self.name!r})"
 
     def hit(self, client: object = None, cost: int = 1) -> Decision:
         """Use some of the quota, if there is that much left."""
-        site = runtime.current or runtime.get()
+        site = process.current or process.get()
         charges = self._charges(site, client, cost)
         decision = _decide(charges, site.store.hit(charges) if charges else [])
         _record(site, decision)
@@ -53,7 +54,7 @@ class Limit:
         return decision
 
     async def ahit(self, client: object = None, cost: int = 1) -> Decision:
-        site = runtime.current or await runtime.aget()
+        site = process.current or await process.aget()
         charges = self._charges(site, client, cost)
         decision = _decide(charges, await site.store.ahit(charges) if charges else [])
         _record(site, decision)
@@ -63,20 +64,20 @@ class Limit:
 
     def peek(self, client: object = None, cost: int = 1) -> Decision:
         """Would a hit be admitted? Uses nothing."""
-        site = runtime.current or runtime.get()
+        site = process.current or process.get()
         charges = self._charges(site, client, cost)
         return _decide(charges, site.store.hit(charges, peek=True) if charges else [])
 
     async def apeek(self, client: object = None, cost: int = 1) -> Decision:
-        site = runtime.current or await runtime.aget()
+        site = process.current or await process.aget()
         charges = self._charges(site, client, cost)
         return _decide(charges, await site.store.ahit(charges, peek=True) if charges else [])
 
     def reset(self, client: object = None) -> None:
         """Forget the client's hits and ban. Raises StoreError if the store is down."""
-        site = runtime.current or runtime.get()
+        site = process.current or process.get()
         who = self._client(client)
-        windows = *self._limit.windows, *site.snapshot.windows(self._limit, who, None)
+        windows = *self._limit.windows, *site.ruleset.windows(self._limit, who, None)
         site.store.reset([(window, who) for window in windows])
 
     async def areset(self, client: object = None) -> None:
@@ -88,7 +89,7 @@ class Limit:
     def _charges(self, site: Runtime, value: object, cost: int) -> list[Charge]:
         client = self._client(value)
         cost = 1 if cost == 1 else usable_cost(cost)
-        return [(each, client, cost) for each in site.snapshot.windows(self._limit, client, None)]
+        return [(each, client, cost) for each in site.ruleset.windows(self._limit, client, None)]
 
 
 def _decide(charges: list[Charge], verdicts: list[Verdict]) -> Decision:

@@ -15,8 +15,8 @@ import unicodedata
 from hashlib import blake2b
 from urllib.parse import quote, unquote
 
-from . import conf
-from .core.addresses import UNKNOWN, address_client, parse_address
+from .. import conf
+from ..core.addresses import UNKNOWN, address_client, parse_address
 
 GLOBAL = "global"
 USER = "user:"

@@ -6,13 +6,13 @@ from typing import Any
 
 from django.http import HttpRequest
 
-from . import submitted, users
-from .core.decision import Decision
-from .core.windows import FORBIDDEN, Charge
-from .keys import UrlKwargs
-from .limits import Definition, usable_cost
-from .rules import CompiledRule
-from .snapshot import EVERYONE, Snapshot
+from ..core.windows import FORBIDDEN, Charge
+from ..limits.definition import Definition, usable_cost
+from ..limits.keys import UrlKwargs
+from ..request import fields, users
+from ..rules.rule import CompiledRule
+from ..rules.ruleset import EVERYONE, RuleSet
+from .decision import Decision
 
 # A decision's `calls`, as this task last left them. A task that runs beside it has others.
 _own_calls: ContextVar[object] = ContextVar("ratelimit_calls", default=None)
@@ -23,7 +23,7 @@ def begin(
     limits: Sequence[Definition],
     url_kwargs: UrlKwargs,
     rules: Sequence[CompiledRule],
-    snapshot: Snapshot,
+    ruleset: RuleSet,
     calls: tuple[object, ...],
 ) -> tuple[Decision, list[Charge]]:
     """The decision of an outer layer, or a new one; and this layer's charges."""
@@ -45,15 +45,15 @@ def begin(
         if target is not request:  # a `count` function expects it, whichever layer settles
             target._ratelimit_wrapper = request
     if rules and not decision.exempt:
-        return decision, _with_rules(request, rules, limits, snapshot, decision)
-    return decision, charges_for(request, limits, url_kwargs, snapshot, decision)
+        return decision, _with_rules(request, rules, limits, ruleset, decision)
+    return decision, charges_for(request, limits, url_kwargs, ruleset, decision)
 
 
 def charges_for(
     request: HttpRequest,
     limits: Sequence[Definition],
     url_kwargs: UrlKwargs,
-    snapshot: Snapshot,
+    ruleset: RuleSet,
     decision: Decision,
 ) -> list[Charge]:
     method = request.method
@@ -63,7 +63,7 @@ def charges_for(
     for limit in limits:
         if limit.methods and method not in limit.methods:
             continue
-        if limit.name in snapshot.overrides:
+        if limit.name in ruleset.overrides:
             own = None
             if limit.rate_of and (limit.cost_of or "callable" in limit.key.kinds):
                 own = limit.rates_for(request)
@@ -71,9 +71,9 @@ def charges_for(
             if own == ():
                 continue
             client = limit.key.client(request, url_kwargs)
-            windows = snapshot.windows(limit, client, request, own)
+            windows = ruleset.windows(limit, client, request, own)
         else:
-            windows = snapshot.windows(limit, "", request) if limit.rate_of else limit.windows
+            windows = ruleset.windows(limit, "", request) if limit.rate_of else limit.windows
             client = limit.key.client(request, url_kwargs) if windows else ""
         cost = usable_cost(limit.cost_of(request)) if limit.cost_of and windows else limit.cost
         for window in windows:
@@ -100,7 +100,7 @@ def _with_rules(
     request: HttpRequest,
     rules: Sequence[CompiledRule],
     limits: Sequence[Definition],
-    snapshot: Snapshot,
+    ruleset: RuleSet,
     decision: Decision,
 ) -> list[Charge]:
     """The charges of the rules that matched, and of further limits."""
@@ -109,37 +109,37 @@ def _with_rules(
             rule
             for rule in rules
             if "post" not in rule.limit.key.kinds
-            or _enforced(rule, snapshot)
-            or not submitted.must_consume(request)  # watching takes no stream from the view
+            or _enforced(rule, ruleset)
+            or not fields.must_consume(request)  # watching takes no stream from the view
         ]
-    if not limits and _only_watch_needs_user(rules, snapshot):
+    if not limits and _only_watch_needs_user(rules, ruleset):
         with users.unnoticed(request):  # watching changes no response
             return charges_for(
-                request, apply_rules(request, rules, snapshot, decision), None, snapshot, decision
+                request, apply_rules(request, rules, ruleset, decision), None, ruleset, decision
             )
-    every = apply_rules(request, rules, snapshot, decision)
-    return charges_for(request, [*limits, *every] if limits else every, None, snapshot, decision)
+    every = apply_rules(request, rules, ruleset, decision)
+    return charges_for(request, [*limits, *every] if limits else every, None, ruleset, decision)
 
 
-def _enforced(rule: CompiledRule, snapshot: Snapshot) -> bool:
-    return snapshot.terms(rule.limit, EVERYONE)[1] == "enforce"
+def _enforced(rule: CompiledRule, ruleset: RuleSet) -> bool:
+    return ruleset.terms(rule.limit, EVERYONE)[1] == "enforce"
 
 
-def _only_watch_needs_user(rules: Sequence[CompiledRule], snapshot: Snapshot) -> bool:
+def _only_watch_needs_user(rules: Sequence[CompiledRule], ruleset: RuleSet) -> bool:
     needed = False
     for rule in rules:
         if rule.needs_user:
-            if _enforced(rule, snapshot):
+            if _enforced(rule, ruleset):
                 return False
             needed = True
     return needed
 
 
 def apply_rules(
-    request: HttpRequest, rules: Sequence[CompiledRule], snapshot: Snapshot, decision: Decision
+    request: HttpRequest, rules: Sequence[CompiledRule], ruleset: RuleSet, decision: Decision
 ) -> list[Definition]:
     """Put what allow and block rules say into the decision; the limits are what is left."""
-    allowed_by, blocks, limits = snapshot.rule_on(request, rules)
+    allowed_by, blocks, limits = ruleset.rule_on(request, rules)
     if allowed_by:
         decision.exempt = True
     for rule, mode in blocks:
@@ -168,7 +168,7 @@ def may_block(
         if (
             limit.calls_out
             or (limit.needs_user and users.needs_query(request))
-            or ("post" in limit.key.kinds and submitted.is_large(request))
+            or ("post" in limit.key.kinds and fields.is_large(request))
         ):
             return True
     return False

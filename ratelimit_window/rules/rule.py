@@ -11,14 +11,14 @@ from django.http import HttpRequest
 from django.http.request import split_domain_port, validate_host
 from django.utils.timezone import get_default_timezone
 
-from . import proxies, routes
-from .callables import Dotted
-from .core import clock
-from .core.addresses import NetworkMap, parse_networks
-from .core.errors import Invalid, blame, check_name, choose, gettext_noop
-from .core.paths import PathMap, PathPattern
-from .limits import Definition, parse_methods
-from .users import groups_of, signed_in_user
+from ..core import clock
+from ..core.addresses import NetworkMap, parse_networks
+from ..core.errors import Invalid, blame, check_name, choose, gettext_noop
+from ..core.paths import PathMap, PathPattern
+from ..limits.callables import Dotted
+from ..limits.definition import Definition, parse_methods
+from ..request import proxies, routes
+from ..request.users import groups_of, signed_in_user
 
 ACTIONS = ("limit", "allow", "block")
 USERS = ("anonymous", "signed_in")

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from django.http import HttpRequest
 
-from . import clients, conf, proxies, routes, submitted
+from .. import conf
+from ..core.errors import Invalid, gettext_noop
+from ..request import clients, fields, proxies, routes
+from ..request.users import signed_in_user
 from .callables import as_callable, describe
-from .core.errors import Invalid, gettext_noop
-from .users import signed_in_user
 
 KeyPart: TypeAlias = str | Callable[[Any], object]
 UrlKwargs: TypeAlias = Mapping[str, Any] | None
@@ -114,7 +115,7 @@ _PLAIN: dict[str, Reader] = {
 _NAMED: dict[str, Callable[[str, HttpRequest, UrlKwargs], object]] = {
     "header": lambda name, request, _: request.META.get(name),
     "cookie": lambda name, request, _: request.COOKIES.get(name),
-    "get": lambda name, request, _: clients.normalise(submitted.query_field(request, name)),
-    "post": lambda name, request, _: clients.normalise(submitted.body_field(request, name)),
+    "get": lambda name, request, _: clients.normalise(fields.query_field(request, name)),
+    "post": lambda name, request, _: clients.normalise(fields.body_field(request, name)),
     "url": _url_argument,
 }

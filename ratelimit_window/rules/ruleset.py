@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
 
-from . import clients, conf
-from .core import clock
-from .core.errors import Invalid, blame, choose, gettext_noop
-from .core.rates import Rate, parse_rates
-from .core.windows import Window
-from .limits import MODES, Definition, parse_name
-from .rules import DATABASE, SETTINGS, CompiledRule, Matcher, moment
+from .. import conf
+from ..core import clock
+from ..core.errors import Invalid, blame, choose, gettext_noop
+from ..core.rates import Rate, parse_rates
+from ..core.windows import Window
+from ..limits.definition import MODES, Definition, parse_name
+from ..request import clients
+from .rule import DATABASE, SETTINGS, CompiledRule, Matcher, moment
 
 Row = Mapping[str, Any]
 
@@ -45,7 +46,7 @@ class CompiledOverride(NamedTuple):
             return cls(rates, mode, moment(row["expires"]))
 
 
-class Snapshot:
+class RuleSet:
     def __init__(self, rules: Iterable[Row] = (), overrides: Iterable[Row] = ()) -> None:
         """Takes the database's rows. An invalid one is left out and noted in `problems`."""
         self.problems: list[str] = []

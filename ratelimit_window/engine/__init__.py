@@ -1,0 +1,1 @@
+"""The request path. Read limiter.py first."""

@@ -1,0 +1,1 @@
+"""Reading a request: its address, user, fields and route."""

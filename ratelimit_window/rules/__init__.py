@@ -1,0 +1,1 @@
+"""Rules and overrides: validating, matching and loading them."""
