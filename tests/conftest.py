@@ -1,7 +1,13 @@
 import pytest
+from asgiref.sync import async_to_sync
+from django.contrib.auth.models import User
+from django.test import AsyncClient, Client
 from hypothesis import settings as hypothesis_settings
 
+from ratelimit_window import ratelimit
+from ratelimit_window.models import Rule
 from tests.support import servers
+from tests.support.calls import aok, ok, statuses
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
@@ -58,8 +64,6 @@ def serve(settings):
 
 @pytest.fixture(params=["sync", "async"])
 def view(request):
-    from tests.support.calls import aok, ok
-
     return ok if request.param == "sync" else aok
 
 
@@ -72,3 +76,43 @@ def _forget_limits_in_code():
     yield
     definition.in_code.clear()
     definition.in_code.update(before)
+
+
+@pytest.fixture(params=["settings", "database"])
+def rules(request, configure):
+    def add(*entries):
+        entries = [{"name": f"r{n}", **entry} for n, entry in enumerate(entries)]
+        if request.param == "settings":
+            configure(LIMITS=entries)
+        else:
+            Rule.objects.bulk_create(Rule(**entry) for entry in entries)
+
+    return add
+
+
+@pytest.fixture(params=["wsgi", "asgi"])
+def get(request):
+    def get(path, user=None):
+        client = Client() if request.param == "wsgi" else AsyncClient()
+        if user:
+            client.force_login(user)
+        return (client.get if request.param == "wsgi" else async_to_sync(client.get))(
+            path
+        ).status_code
+
+    return get
+
+
+@pytest.fixture
+def traffic(serve, client):
+    serve(a=ratelimit("3/m", name="a")(ok), b=ratelimit("10/h", name="b", key="user")(ok))
+    statuses("/a/", 5, REMOTE_ADDR="192.0.2.1")
+    statuses("/a/", 2, REMOTE_ADDR="2001:db8::1")
+    statuses("/b/", 2, REMOTE_ADDR="192.0.2.1")
+    client.force_login(User.objects.create(pk=7, username="Ann"))
+    statuses("/b/", 1, client)
+
+
+@pytest.fixture
+def site_rule(configure):
+    configure(LIMITS=[{"name": "site", "rate": "99/m"}])

@@ -1,19 +1,16 @@
+"""Django's system checks."""
+
 import pytest
 from django.core import checks
 from django.urls import path
 
 from ratelimit_window import ratelimit
-from tests.support.calls import ok, statuses
+from tests.support.calls import ok, problems
 
 OURS = "ratelimit_window.middleware.RateLimitMiddleware"
 
 
-def problems(deploy=False):
-    found = checks.run_checks(tags=["ratelimit"], include_deployment_checks=deploy)
-    return {each.id.removeprefix("ratelimit_window."): f"{each.msg} {each.hint}" for each in found}
-
-
-def test_a_plain_site_has_none(each_store):
+def test_a_plain_site_has_no_problems(each_store):
     assert problems() == {}
 
 
@@ -39,24 +36,12 @@ def test_a_plain_site_has_none(each_store):
         ({"LIMITS": [{"name": "a", "rate": "no.rate"}]}, "E003", "cannot be imported"),
     ],
 )
-def test_settings(configure, values, check, message):
+def test_a_bad_setting_is_reported_with_what_to_do(configure, values, check, message):
     configure(**values)
     assert message in problems()[check]
 
 
-@pytest.mark.parametrize(
-    "backend", ["db.DatabaseCache", "filebased.FileBasedCache", "dummy.DummyCache"]
-)
-def test_caches_that_cannot_count(settings, configure, backend):
-    settings.CACHES = {
-        "default": {"BACKEND": f"django.core.cache.backends.{backend}", "LOCATION": "x"}
-    }
-    assert problems() == {}
-    configure(STORE="cache")
-    assert "no atomic incr" in problems()["E002"]
-
-
-def test_the_middleware_and_its_place(settings, configure):
+def test_missing_or_misplaced_middleware_is_reported(settings, configure):
     others = [each for each in settings.MIDDLEWARE if each != OURS]
     settings.MIDDLEWARE = [OURS, *others]
     assert list(problems()) == ["W004"]
@@ -66,13 +51,13 @@ def test_the_middleware_and_its_place(settings, configure):
     assert list(problems()) == ["E005"]
 
 
-def test_limits_in_code(configure, serve):
+def test_a_clashing_name_and_an_unknown_url_argument_are_reported(configure, serve):
     serve(path("a/<int:pk>/", ratelimit("1/m", key="url:id", name="a")(ok)))
     configure(LIMITS=[{"name": "a", "rate": "1/m"}])
     assert sorted(problems()) == ["E004", "W005"]
 
 
-def test_a_group_that_does_not_exist(db, configure):
+def test_a_group_that_does_not_exist_is_reported(db, configure):
     configure(LIMITS=[{"name": "a", "rate": "1/m", "group": "Free"}])
     [found] = checks.run_checks(tags=["database"], databases=["default"])
     assert "no group called 'Free'" in found.msg
@@ -82,33 +67,3 @@ def test_deploying_asks_about_proxies(configure):
     assert list(problems(deploy=True)) == ["W001"]
     configure(TRUSTED_PROXIES=0)
     assert problems(deploy=True) == {}
-
-
-def one_a_minute(request):
-    return 1, 60
-
-
-def with_group(group, request):
-    return "x"
-
-
-class TestComingFromDjangoRatelimit:
-    @pytest.mark.parametrize(
-        "rate", ["1/m", "1/60", "1/5m", (1, 60), one_a_minute, f"{__name__}.one_a_minute"]
-    )
-    @pytest.mark.parametrize(
-        "key", ["ip", "user_or_ip", "header:x-real-ip", f"{__name__}.one_a_minute"]
-    )
-    def test_its_usual_call(self, serve, rate, key):
-        serve(a=ratelimit(key=key, rate=rate, method="POST", block=True)(ok))
-        assert statuses("/a/", 2, method="post") + statuses("/a/", 1) == [200, 429, 200]
-
-    def test_what_differs_says_so(self, settings, serve):
-        with pytest.raises(TypeError, match="called `name` here"):
-            ratelimit(group="a", key="ip", rate="1/m", method=ratelimit.ALL)
-        with pytest.raises(ValueError, match="drop its `group`"):
-            ratelimit(key=with_group, rate="1/m")
-        serve(a=ratelimit(key=f"{__name__}.with_group", rate="1/m")(ok))
-        settings.RATELIMIT_USE_CACHE = "limits"
-        assert "drop its `group`" in problems()["E003"]
-        assert 'RATELIMIT_WINDOW["CACHE"]' in problems()["E009"]

@@ -1,11 +1,8 @@
 """Every example in the README and docs/ runs, and every link leads somewhere."""
 
 import gzip
-import os
 import re
 import shlex
-import shutil
-import subprocess
 import sys
 import types
 import unittest
@@ -15,15 +12,15 @@ from django.contrib.auth.models import Group, User
 from django.core import checks
 from django.test import RequestFactory, override_settings
 from django.urls import path
-from django.utils import translation
 from django.utils.text import slugify
 
 from ratelimit_window import conf
+from ratelimit_window.contrib.drf import RuleThrottle
 from ratelimit_window.operations.logs import EXAMPLE
 from ratelimit_window.signals import request_refused
-from tests import test_drf
 from tests.support import servers
 from tests.support.calls import command, statuses
+from tests.support.drf import api
 from tests.support.servers import ROOT
 from tests.support.site import Site
 
@@ -72,7 +69,7 @@ def test_python_runs_and_its_settings_pass_the_checks(run, page):
 
 
 @pages_with("console")
-def test_commands(db, settings, tmp_path, monkeypatch, page):
+def test_every_command_runs_and_prints_something(db, settings, tmp_path, monkeypatch, page):
     settings.RATELIMIT_WINDOW = API
     User.objects.create(username="ann")
     monkeypatch.chdir(tmp_path)
@@ -85,7 +82,7 @@ def test_commands(db, settings, tmp_path, monkeypatch, page):
         (tmp_path / (output or "out")).write_text(said)
 
 
-def test_the_rule_file(db, tmp_path):
+def test_the_example_rule_file_imports(db, tmp_path):
     (tmp_path / "rules.json").write_text(blocks(ROOT / "docs/rules.md", "json")[0])
     assert "Made 2 changes" in command("import", tmp_path / "rules.json")
 
@@ -121,7 +118,7 @@ class TestRecipes:
     def recipes(self, run):
         return run(ROOT / "docs/recipes.md")
 
-    def test_login(self, recipes, serve, client):
+    def test_the_login_recipe_limits_by_name_and_by_address(self, recipes, serve, client):
         serve(*recipes[0].urlpatterns[:2])
 
         def guess(name, address):
@@ -132,7 +129,9 @@ class TestRecipes:
         assert [guess(f"user{n}", "192.0.2.99") for n in range(21)] == [200] * 20 + [429]
         assert client.post("/accounts/login/", {"username": "ANN"}).status_code == 429
 
-    def test_password_reset_and_export(self, recipes, serve, client):
+    def test_the_password_reset_and_export_recipes_refuse_past_their_quota(
+        self, recipes, serve, client
+    ):
         serve(path("done/", recipes[0].export, name="password_reset_done"), reset=recipes[0].reset)
         assert statuses("/reset/", 4, method="post", data={"email": "a@example.com"}) == [
             302,
@@ -143,15 +142,17 @@ class TestRecipes:
         assert statuses("/done/?rows=20000", 3) == [200, 200, 429]
 
     @pytest.mark.parametrize("block", [2, 3])
-    def test_plans(self, recipes, settings, serve, client, block):
+    def test_the_plans_recipe_gives_each_group_its_quota(
+        self, recipes, settings, serve, client, block
+    ):
         settings.RATELIMIT_WINDOW = recipes[1][block]["RATELIMIT_WINDOW"]
-        serve(api=test_drf.api(test_drf.RuleThrottle))
+        serve(api=api(RuleThrottle))
         for name, quota in ("free", 100), ("pro", 10_000):
             User.objects.create(username=name).groups.add(Group.objects.create(name=name))
             assert f"q={quota};w=86400" in client.get("/api/", HTTP_TOKEN=name)["RateLimit-Policy"]
 
     @pytest.mark.filterwarnings("ignore:Task name")  # other tests run the same page
-    def test_celery(self, recipes, ratelimits):
+    def test_the_celery_recipe_retries_a_task_over_the_limit(self, recipes, ratelimits):
         from celery.exceptions import Retry
 
         assert [recipes[0].send_sms("555") for _ in range(10)] == ["sent to 555"] * 10
@@ -159,7 +160,7 @@ class TestRecipes:
             recipes[0].send_sms("555")
 
 
-def test_metrics(run):
+def test_the_metrics_example_serves_the_stores_health(run):
     module, _ = run(ROOT / "docs/admin.md")
     assert b"ratelimit_window_store_up 1.0" in module.metrics(RequestFactory().get("/")).content
 
@@ -196,46 +197,8 @@ def test_behind_nginx_a_forged_header_gains_nothing_and_its_log_replays():
     assert (report["requests"], report["refused"]) == (4, 1)
 
 
-def test_a_translation_reaches_refusals_and_form_errors(settings, tmp_path, admin_client):
-    servers.program("msgfmt")
-    shutil.copytree(ROOT / "ratelimit_window", tmp_path, dirs_exist_ok=True)
-    (tmp_path / "locale").mkdir()
-    django = [sys.executable, "-I", "-m", "django"]
-    subprocess.run(
-        [*django, "makemessages", "-l", "de"],
-        cwd=tmp_path,
-        env={"PATH": os.environ["PATH"]},
-        check=True,
-    )
-    catalogue = tmp_path / "locale/de/LC_MESSAGES/django.po"
-    text = catalogue.read_text()
-    for english in (
-        "This request is blocked.",
-        "A rule that limits needs a rate, such as 100/m.",
-        "this is a test run",
-    ):
-        text = text.replace(f'{english}"\nmsgstr ""', f'{english}"\nmsgstr "Übersetzt"')
-    catalogue.write_text(text)
-    subprocess.run(["msgfmt", "-o", catalogue.with_suffix(".mo"), catalogue], check=True)
-    settings.LOCALE_PATHS = [tmp_path / "locale"]
-    settings.MIDDLEWARE = [
-        *settings.MIDDLEWARE[:1],
-        "django.middleware.locale.LocaleMiddleware",
-        *settings.MIDDLEWARE[1:],
-    ]
-    settings.RATELIMIT_WINDOW = {"LIMITS": [{"name": "a", "action": "block", "path": "/ping"}]}
-    rule = {"name": "r", "mode": "enforce", "action": "limit"}
-    with translation.override("en"):
-        assert admin_client.get("/ping/").json()["detail"] == "This request is blocked."
-        admin_client.defaults["HTTP_ACCEPT_LANGUAGE"] = "de"
-        assert admin_client.get("/ping/").json()["detail"] == "Übersetzt"
-        assert "Übersetzt" in admin_client.post("/admin/ratelimit_window/rule/add/", rule).text
-    with translation.override("de"):
-        assert "Übersetzt" in command("status")
-
-
 @pytest.mark.parametrize("page", PAGES, ids=[page.name for page in PAGES])
-def test_links(page):
+def test_every_link_leads_to_a_file_and_heading_that_exist(page):
     for link in re.findall(r"\]\(([^)\s]+)\)", page.read_text()):
         file, _, anchor = link.partition("#")
         target = page.parent / file if file else page

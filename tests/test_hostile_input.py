@@ -45,7 +45,7 @@ PATHS = near("/", "*", "a", "%", "%2A", "%00", ".")
 
 @fuzz
 @given(RATES)
-def test_rates(text):
+def test_any_text_is_a_rate_that_round_trips_or_is_rejected(text):
     with contextlib.suppress(Invalid):
         rates = parse_rates(text)
         assert parse_rates(format_rates(rates)) == rates
@@ -53,7 +53,7 @@ def test_rates(text):
 
 @fuzz
 @given(ADDRESSES)
-def test_addresses_and_networks(text):
+def test_any_address_gives_a_client_and_any_network_parses_or_is_rejected(text):
     assert clients.is_client(address_client(parse_address(text)))
     with contextlib.suppress(Invalid):
         parse_networks(text)
@@ -78,7 +78,7 @@ def test_nothing_before_the_proxys_entry_changes_the_client(forged, trusted, hea
 @fuzz
 @given(PATHS, PATHS)
 @example("/" + "*a" * 200 + "b*", "/" + "a" * 1_000_000)
-def test_path_patterns(pattern, path):
+def test_any_pattern_is_rejected_or_ignores_the_last_slash(pattern, path):
     with contextlib.suppress(Invalid):
         compiled = PathPattern(pattern)
         assert compiled.matches(path) == compiled.matches(path + "/")
@@ -178,7 +178,7 @@ VALUES = st.recursive(
     ),
 )
 @example({"starts": "0001-01-01T00:00+14:00"}, {"expires": "9999-12-31T23:59-12:00"})
-def test_rule_files(rule, override):
+def test_any_rule_file_round_trips_or_is_rejected(rule, override):
     rules, overrides = (
         [{"name": "a", "rate": "1/m", **rule}],
         [{"limit": "a", "mode": "off", **override}],
@@ -204,7 +204,7 @@ def test_rule_files(rule, override):
     )
 )
 @example('a - - [31/Jan/2030:18:00:00 +0100] "' + "\\" * 1_000_000)
-def test_logs(text):
+def test_any_log_gives_only_well_formed_lines(text):
     content = f"{logs.EXAMPLE}\n{text}".encode(errors="surrogatepass")
     lines = list(
         logs.LogReader().read("log", io.BufferedReader(io.BytesIO(content)), lambda step: None)

@@ -126,7 +126,7 @@ def test_a_file_of_version_1_opens_whole(options, monkeypatch):
     assert store.slots(THREE, "a") == [(3_000_000, 1), (3_600_000, 2)]
 
 
-def test_kill_9_at_any_moment(options):
+def test_the_table_survives_kill_9_at_any_moment(options):
     store, window, chance = LocalStore(options), Window("a", 10**9, HOUR), random.Random(1)
 
     def hammer():
@@ -145,7 +145,7 @@ def test_kill_9_at_any_moment(options):
     assert sum(number for _, number in store.slots(window, "a")) == count
 
 
-def test_a_frozen_holder_of_the_lock(options):
+def test_a_frozen_holder_of_the_lock_stalls_no_one_for_good(options):
     heard = []
     store = Failover(LocalStore(replace(options, timeout=0.05)), "local", heard.append)
     passes(store)

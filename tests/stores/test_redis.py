@@ -96,7 +96,7 @@ def test_the_servers_clock_decides(redis, monkeypatch):
     assert abs(stamp / 1000 - int(redis("TIME")[0])) < 60
 
 
-def test_one_call_for_three_limits_and_almost_none_for_a_flood(redis, ratelimits, serve):
+def test_three_limits_take_one_call_and_a_flood_almost_none(redis, ratelimits, serve):
     serve(a=ratelimit("2/m")(ratelimit("9/h", key="global")(ratelimit("9/d")(ok))))
     statuses("/a/", 1)
     before = calls(redis, "evalsha")
@@ -118,7 +118,7 @@ def test_a_refusal_is_never_remembered_past_its_wait(redis, ratelimits):
 
 @pytest.mark.parametrize("event", [("SCRIPT", "FLUSH"), ("CLIENT", "KILL", "TYPE", "normal")])
 @pytest.mark.parametrize("awaited", [False, True])
-def test_what_is_no_outage(redis, caplog, event, awaited):
+def test_a_flushed_script_or_a_killed_connection_is_no_outage(redis, caplog, event, awaited):
     limit = Limit("9/h", name="a")
     limit.hit()
     redis(*event)
@@ -126,7 +126,7 @@ def test_what_is_no_outage(redis, caplog, event, awaited):
     assert not caplog.messages
 
 
-def test_far_more_requests_than_connections(redis):
+def test_far_more_requests_than_connections_admit_exactly_the_quota(redis):
     store, window = RedisStore(OPTIONS), Window("a", 700, DAY)
 
     async def burst():
@@ -164,7 +164,7 @@ def test_a_timeout_is_not_retried_whatever_the_alias_says(redis, settings):
     assert RedisStore(OPTIONS).hit(charges, peek=True)[0][0] <= 2
 
 
-def test_a_slot_that_moves_within_a_cluster(settings):
+def test_a_slot_that_moves_within_a_cluster_keeps_its_count(settings):
     with servers.cluster() as nodes:
         settings.CACHES = {"default": nodes[0].cache()}
         store, charges = RedisStore(OPTIONS), [(Window("a", 9, DAY), "a", 1)]

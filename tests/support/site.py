@@ -101,3 +101,7 @@ class Site(Server):
     def worker_ids(self):
         children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children")
         return [int(pid) for pid in children.read_text().split()]
+
+
+def status_is(status):
+    return lambda response: response.status == status

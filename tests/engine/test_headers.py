@@ -1,0 +1,47 @@
+"""The headers that tell a client its quota."""
+
+import http_sf
+import pytest
+
+from ratelimit_window import ratelimit
+from ratelimit_window.core import clock
+from tests.support.calls import ok
+
+pytestmark = pytest.mark.usefixtures("ratelimits")
+
+
+def parsed(response, name):
+    return http_sf.parse(response[name].encode(), tltype="list")
+
+
+def test_headers_are_structured_fields(ratelimits, serve, client):
+    serve(a=ratelimit("100/m, 3/d", name="api")(ratelimit("50/h", name="b")(ok)))
+    client.get("/a/")
+    ratelimits.advance(2400)
+    response = client.get("/a/")
+    assert parsed(response, "RateLimit-Policy") == [
+        ("api/1m", {"q": 100, "w": 60}),
+        ("api/1d", {"q": 3, "w": 86_400}),
+        ("b", {"q": 50, "w": 3600}),
+    ]
+    assert parsed(response, "RateLimit") == [("api/1d", {"r": 1, "t": 84_000})]
+
+
+def test_headers_can_be_x_ratelimit_or_switched_off(configure, serve, client):
+    serve(a=ratelimit("5/m")(ok))
+    configure(HEADERS="X-RateLimit")
+    found = {name: value for name, value in client.get("/a/").items() if "RateLimit" in name}
+    assert found == {
+        "X-RateLimit-Limit": "5",
+        "X-RateLimit-Remaining": "4",
+        "X-RateLimit-Reset": str(-(-clock.now() // 1000) + 60),
+    }
+    configure(HEADERS=None)
+    assert not [name for name in client.get("/a/").headers if "RateLimit" in name]
+
+
+def test_a_submitted_key_shows_no_quota(serve, client):
+    serve(a=ratelimit("1/m", key="post:username")(ok))
+    responses = [client.post("/a/", {"username": "ann"}) for _ in range(2)]
+    assert not [name for each in responses for name in each.headers if "RateLimit" in name]
+    assert responses[1]["Retry-After"] == "60"
