@@ -1,3 +1,6 @@
+from importlib import import_module
+from importlib.util import find_spec
+
 from django.apps import AppConfig
 from django.utils.translation import gettext_lazy as _
 
@@ -9,6 +12,11 @@ class RateLimitConfig(AppConfig):
 
     def ready(self) -> None:
         from . import checks  # noqa: F401 - registers them
-        from .rules.groups import follow_renamed_groups
+        from .engine import drf
+        from .groups import follow_renamed_groups
 
         follow_renamed_groups()
+        if find_spec("rest_framework"):
+            # A default throttle is imported while the framework's view class is still being made.
+            import_module("rest_framework.views")
+            drf.install()

@@ -3,17 +3,25 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakSet
 
 from asgiref.sync import iscoroutinefunction
 from django.utils.decorators import method_decorator
 
-from .engine.limiter import aadmit, admit, arefuse, arelease, refuse, release
-from .limits import wrapping
-from .limits.definition import UNSAFE, Definition
-from .limits.registry import Declaration, limits_of
+from .engine.limiter import aguard, guard
+from .limits import registry, wrapping
+from .limits.callables import NEEDS_PARENTHESES
+from .limits.declaration import Declaration
+from .limits.definition import UNSAFE
+from .limits.views import Mark
 from .rules import exemptions
 
 V = TypeVar("V", bound=Callable[..., Any])
+
+NOT_A_VIEW = "For code that has no request, use ratelimit_window.Limit."
+
+# For the system check: decorators on functions that name no parameter `request`.
+doubtful: WeakSet[Mark] = WeakSet()
 
 
 class ratelimit(Declaration):  # noqa: N801 - a class only so that it can hold constants
@@ -24,11 +32,19 @@ class ratelimit(Declaration):  # noqa: N801 - a class only so that it can hold c
 
     def __call__(self, view: V) -> V:
         wrapper: Any
-        if isinstance(view, type):
+        if bound := wrapping.bound_method(view):  # method_decorator does this for each request
+            owner = type(bound.func.__self__)
+            make = aguard if wrapping.is_async(owner, bound.func.__func__) else guard  # type: ignore[arg-type]
+            wrapper = make(view, (self.on_method(owner, bound.__name__),), (), owner)
+            wrapper.__wrapped__ = view
+        elif isinstance(view, type):
+            if not hasattr(view, "as_view"):
+                raise TypeError(
+                    f"{view!r} is not a class view. Decorate a method of it that takes the "
+                    f"request. {NOT_A_VIEW}"
+                )
             wrapping.inherit_dispatch(view)
             wrapper = method_decorator(self, name="dispatch")(view)
-        elif bound := wrapping.bound_method(view):
-            wrapper = self._for_request(view, bound)
         else:
             wrapper = self._wrap(view)
         return wrapper  # type: ignore[no-any-return]
@@ -39,88 +55,66 @@ class ratelimit(Declaration):  # noqa: N801 - a class only so that it can hold c
         marked: Any = view
         if not isinstance(view, type) and not wrapping.is_generator(view):
             # A wrapper, so that the same function stays limited at its other URLs.
-            marked = wrapping.stand_in(wrapping.like(view, view), view)
+            marked = wrapping.stand_in(wrapping.passing_to(view, view), view)
         exemptions.mark(marked)
         return marked  # type: ignore[no-any-return]
 
-    def _for_request(self, view: Any, bound: Any) -> Any:
-        """method_decorator calls its decorator anew for each request, so this must be quick."""
-        owner: Any = type(bound.func.__self__)
-        limit = self.for_method(owner, bound.__name__)
-        wrapper = _guarded(view, (limit,), owner, bound.func.__func__)
-        wrapper.__wrapped__ = view
-        return wrapper
-
     def _wrap(self, view: Any) -> Any:
-        if wrapping.is_generator(view):
-            raise TypeError(
-                f"{view!r} is a generator, so it could not return a refusal. On a streaming "
-                "operation of Ninja, pass throttle=ratelimit_window.contrib.ninja.Throttle(...)."
-            )
+        parameters = _view_parameters(view)
+        mark = Mark(self, self.on_function(view), parameters)
         # Decorators that sit directly on each other become one, and ask the store once.
         stack = getattr(view, "_ratelimit_stack", None)
         inner, below = (stack.view, stack.marks) if stack and stack.top is view else (view, ())
-        marks: tuple[Any, ...]
-        if wrapping.is_method(view) or wrapping.is_sample(view):
-            marks = self, *below
-            wrapper = _guarded_method(inner, marks)
+        marks = mark, *below
+        make = aguard if iscoroutinefunction(inner) else guard
+        wrapper = make(inner, [each.limit for each in marks])
+        if parameters[0] == "request":
+            registry.add(mark.limit)
         else:
-            marks = self.for_function(view), *below
-            ahead = inner if limits_of.__wrapped__(inner) else None
-            wrapper = _guarded(inner, marks, ahead)
+            wrapper = _function_or_method(wrapper, inner, marks)
+        if not any("request" in each or each in ("req", "r") or "*" in each for each in parameters):
+            doubtful.add(mark)
         wrapper = wrapping.stand_in(wrapper, view)
-        setattr(wrapper, self.mark, marks[0])
-        if not wrapping.is_sample(view):
-            wrapper._ratelimit_stack = _Stack(wrapper, inner, marks)
+        setattr(wrapper, f"_ratelimit_{id(mark)}", mark)
+        wrapper._ratelimit_stack = _Stack(wrapper, inner, marks)
         return wrapper
 
 
 class _Stack(NamedTuple):
     top: Any
     view: Any
-    marks: tuple[Any, ...]
+    marks: tuple[Mark, ...]
 
 
-def _guarded(view: Any, limits: Sequence[Definition], owner: Any, method: Any = None) -> Any:
-    """`owner` is a view or class with further limits on it; `method` is what the view binds."""
-    calls = ((limits[0], method),)
-
-    def guarded(request: Any, /, *args: Any, **kwargs: Any) -> Any:
-        decision = admit(request, limits, kwargs, (), calls)
-        response = None
-        try:
-            if decision.refused:
-                ahead = limits_of(owner, request.method) if owner else ()
-                response = refuse(request, decision, ahead, kwargs)
-            else:
-                response = view(request, *args, **kwargs)
-        finally:
-            release(request, decision, response, limits)
-        return response
-
-    async def aguarded(request: Any, /, *args: Any, **kwargs: Any) -> Any:
-        decision = await aadmit(request, limits, kwargs, (), calls)
-        response = None
-        try:
-            if decision.refused:
-                ahead = limits_of(owner, request.method) if owner else ()
-                response = await arefuse(request, decision, ahead, kwargs)
-            else:
-                response = await view(request, *args, **kwargs)
-        finally:
-            await arelease(request, decision, response, limits)
-        return response
-
-    awaited = wrapping.is_async(owner, method) if method else iscoroutinefunction(view)
-    return aguarded if awaited else guarded
+def _view_parameters(view: Any) -> list[str]:
+    """Raises TypeError for what could never be limited as a view."""
+    if not callable(view):
+        raise TypeError(NEEDS_PARENTHESES)
+    if wrapping.is_generator(view):
+        raise TypeError(
+            f"{view!r} is a generator, so it could not return a refusal. On a streaming "
+            "operation of Ninja, pass throttle=ratelimit_window.contrib.ninja.Throttle(...)."
+        )
+    parameters = wrapping.parameters_of(view)
+    if parameters in ([], ["self"]):
+        raise TypeError(f"{view!r} takes no request. Add that parameter. {NOT_A_VIEW}")
+    return parameters
 
 
-def _guarded_method(method: Any, declarations: Sequence[Declaration]) -> Any:
-    def guarded(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        owner: Any = type(self)
-        name = wrapping.name_in(owner, method)
-        limits = [declaration.for_method(owner, name) for declaration in declarations]
-        view = _guarded(partial(method, self), limits, owner, method)
-        return view(*args, **kwargs)
+def _function_or_method(as_function: Any, view: Any, marks: Sequence[Mark]) -> Any:
+    """A signature does not tell which of the two it is. The place of the request does."""
 
-    return wrapping.like(method, guarded) if iscoroutinefunction(method) else guarded
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if "request" in kwargs and len(args) < 2:
+            args = *args, kwargs.pop("request")
+        if args and hasattr(args[0], "META"):
+            return as_function(*args, **kwargs)
+        if len(args) < 2 or not hasattr(args[1], "META"):
+            raise TypeError(f"{view!r} was called with no request. {NOT_A_VIEW}")
+        owner: Any = type(args[0])
+        name = wrapping.name_in(owner, view)
+        limits = [mark.declaration.on_method(owner, name) for mark in marks]
+        make = aguard if wrapping.is_async(owner, view) else guard
+        return make(partial(view, args[0]), limits, (), owner)(*args[1:], **kwargs)
+
+    return wrapping.passing_to(call, view) if iscoroutinefunction(view) else call

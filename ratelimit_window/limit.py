@@ -1,16 +1,16 @@
 """`Limit`: a limit for code that has no request, such as a task, a consumer or a script."""
 
-import inspect
 from datetime import timedelta
 
 from asgiref.sync import sync_to_async
 
 from .core.errors import Invalid, blame, gettext_noop
-from .core.windows import Charge, Verdict
-from .engine import process, reporting
+from .core.windows import Charge
+from .engine import limiter, process
 from .engine.decision import Decision
-from .engine.process import Runtime
-from .limits.definition import Definition, in_code, usable_cost
+from .engine.process import Limiter
+from .limits import registry
+from .limits.definition import Definition, usable_cost
 from .limits.keys import client_of
 from .request import clients
 
@@ -34,51 +34,36 @@ class Limit:
         with blame("rate"):
             if definition.rate_of:
                 raise Invalid(gettext_noop("A Limit has no request to pass to a function."))
-        frame = inspect.currentframe()
-        module = frame and frame.f_back and frame.f_back.f_globals.get("__name__")
-        self._limit = definition.named(name, f"Limit in {module}")
+        self._limit = definition.named(name, f"Limit in {registry.caller()}")
         self.name = name
-        in_code.setdefault(name, self._limit)
+        registry.add(self._limit)
 
     def __repr__(self) -> str:
         return f"Limit({self._limit.rate!r}, name={self.name!r})"
 
     def hit(self, client: object = None, cost: int = 1) -> Decision:
         """Use some of the quota, if there is that much left."""
-        site = process.current or process.get()
-        charges = self._charges(site, client, cost)
-        decision = _decide(charges, site.store.hit(charges) if charges else [])
-        _record(site, decision)
-        if decision.refused:
-            reporting.announce(None, decision)
-        return decision
+        own = process.current or process.get()
+        return limiter.hit(own, self._charges(own, client, cost), peek=False)
 
     async def ahit(self, client: object = None, cost: int = 1) -> Decision:
-        site = process.current or await process.aget()
-        charges = self._charges(site, client, cost)
-        decision = _decide(charges, await site.store.ahit(charges) if charges else [])
-        _record(site, decision)
-        if decision.refused and reporting.has_receivers():
-            await sync_to_async(reporting.announce)(None, decision)
-        return decision
+        own = process.current or await process.aget()
+        return await limiter.ahit(own, self._charges(own, client, cost), peek=False)
 
     def peek(self, client: object = None, cost: int = 1) -> Decision:
         """Would a hit be admitted? Uses nothing."""
-        site = process.current or process.get()
-        charges = self._charges(site, client, cost)
-        return _decide(charges, site.store.hit(charges, peek=True) if charges else [])
+        own = process.current or process.get()
+        return limiter.hit(own, self._charges(own, client, cost), peek=True)
 
     async def apeek(self, client: object = None, cost: int = 1) -> Decision:
-        site = process.current or await process.aget()
-        charges = self._charges(site, client, cost)
-        return _decide(charges, await site.store.ahit(charges, peek=True) if charges else [])
+        own = process.current or await process.aget()
+        return await limiter.ahit(own, self._charges(own, client, cost), peek=True)
 
     def reset(self, client: object = None) -> None:
         """Forget the client's hits and ban. Raises StoreError if the store is down."""
-        site = process.current or process.get()
-        who = self._client(client)
-        windows = *self._limit.windows, *site.ruleset.windows(self._limit, who, None)
-        site.store.reset([(window, who) for window in windows])
+        own, who = process.current or process.get(), self._client(client)
+        windows = *self._limit.windows, *own.loader.ruleset.windows(self._limit, who, None)
+        own.store.reset([(window, who) for window in windows])
 
     async def areset(self, client: object = None) -> None:
         await sync_to_async(self.reset)(client)
@@ -86,19 +71,8 @@ class Limit:
     def _client(self, value: object) -> str:
         return client_of(value, self._limit.key.reveal) or clients.GLOBAL
 
-    def _charges(self, site: Runtime, value: object, cost: int) -> list[Charge]:
+    def _charges(self, own: Limiter, value: object, cost: int) -> list[Charge]:
         client = self._client(value)
         cost = 1 if cost == 1 else usable_cost(cost)
-        return [(each, client, cost) for each in site.ruleset.windows(self._limit, client, None)]
-
-
-def _decide(charges: list[Charge], verdicts: list[Verdict]) -> Decision:
-    decision = Decision()
-    decision.add(charges, verdicts)
-    return decision
-
-
-def _record(site: Runtime, decision: Decision) -> None:
-    site.tally.count(decision)
-    if decision.exceeded:
-        site.reporter.log(decision)
+        windows = own.loader.ruleset.windows(self._limit, client, None)
+        return [(window, client, cost) for window in windows]

@@ -6,16 +6,16 @@ from typing import Any
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
 from django.http import HttpRequest
 
-from . import frameworks
-from .engine import process
+from .engine import deferred, process, responses
 from .engine.decision import Decision
-from .engine.limiter import aadmit, admit, arefuse, arelease, refuse, release
-from .limits.definition import Definition
-from .limits.registry import limits_of
-from .request import routes
+from .engine.layer import Layer
+from .engine.limiter import aguard, guard
+from .engine.nesting import ROUTED
 from .rules.exemptions import is_editor, is_refresh, on_admin_page, unless_exempt, unless_watching
 from .rules.rule import CompiledRule
 from .rules.ruleset import settings_rules
+
+_UNLIMITED = Decision.of(())
 
 
 class RateLimitMiddleware:
@@ -32,76 +32,54 @@ class RateLimitMiddleware:
     def __call__(self, request: Any) -> Any:
         if self._awaited:
             return self._acall(request)
-        rules = (process.current or process.get()).ruleset.matcher.match(request)
+        rules = (process.current or process.get()).loader.ruleset.matcher.match(request)
         if not rules:
             request.ratelimit, request.limited = _UNLIMITED, False
             return self.get_response(request)
         if is_refresh(request):
             rules = unless_watching(request, rules)
-        decision = admit(request, (), None, _for_view(request, rules))
-        response = None
-        try:
-            if decision.refused and on_admin_page(request):
-                _pardon_editor(request, decision)
-            if decision.refused:
-                response = refuse(request, decision, _ahead(request))
-            else:
-                response = self.get_response(request)
-                if request._ratelimit_deferred:
-                    response = _apply_late(request, response)
-        finally:
-            release(request, decision, response)
-        return response
+        return guard(self._respond, (), _for_now(request, rules), ROUTED, self._refuse)(request)
 
     async def _acall(self, request: Any) -> Any:
-        rules = (process.current or await process.aget()).ruleset.matcher.match(request)
+        rules = (process.current or await process.aget()).loader.ruleset.matcher.match(request)
         if not rules:
             request.ratelimit, request.limited = _UNLIMITED, False
             return await self.get_response(request)
         if is_refresh(request):
             rules = await sync_to_async(unless_watching)(request, rules)
-        decision = await aadmit(request, (), None, _for_view(request, rules))
-        response = None
-        try:
-            if decision.refused and on_admin_page(request):
-                await sync_to_async(_pardon_editor)(request, decision)
-            if decision.refused:
-                response = await arefuse(request, decision, _ahead(request))
-            else:
-                response = await self.get_response(request)
-                if request._ratelimit_deferred:
-                    response = await sync_to_async(_apply_late)(request, response)
-        finally:
-            await arelease(request, decision, response)
+        serve = aguard(self._arespond, (), _for_now(request, rules), ROUTED, self._arefuse)
+        return await serve(request)
+
+    def _respond(self, request: Any) -> Any:
+        response = self.get_response(request)
+        return _apply_deferred(request, response) if request._ratelimit_deferred else response
+
+    async def _arespond(self, request: Any) -> Any:
+        response = await self.get_response(request)
+        if request._ratelimit_deferred:
+            return await sync_to_async(_apply_deferred)(request, response)
         return response
 
+    def _refuse(self, layer: Layer) -> Any:
+        """Those who could mend a bad rule are never shut out of the pages for that."""
+        if on_admin_page(layer.request) and is_editor(layer.request):
+            layer.pardon()
+            return self.get_response(layer.request)
+        return responses.refuse(layer)
 
-_UNLIMITED = Decision()  # never entered, so never changed
-
-
-def _for_view(request: HttpRequest, rules: Sequence[CompiledRule]) -> Sequence[CompiledRule]:
-    return frameworks.defer(request, unless_exempt(request, rules))
-
-
-def _apply_late(request: HttpRequest, response: Any) -> Any:
-    """The request never reached the throttle, as with a bad token. It still counts."""
-    decision = admit(request, (), None, frameworks.take_deferred(request))
-    release(request, decision, response)
-    if decision.refused and not decision.refusal_status:
-        if 400 <= response.status_code < 500:
-            decision.spent = ()  # a decorator around the whole view has let nothing through
-            return refuse(request, decision)
-        decision.refused = False  # it has been served, as from a page cache
-    return response
+    async def _arefuse(self, layer: Layer) -> Any:
+        if on_admin_page(layer.request) and await sync_to_async(is_editor)(layer.request):
+            layer.pardon()
+            return await self.get_response(layer.request)
+        return await responses.arefuse(layer)
 
 
-def _ahead(request: HttpRequest) -> Sequence[Definition]:
-    match = routes.resolve(request)
-    return limits_of(match.func, request.method) if match else ()
+def _for_now(request: HttpRequest, rules: Sequence[CompiledRule]) -> Sequence[CompiledRule]:
+    return deferred.defer(request, unless_exempt(request, rules))
 
 
-def _pardon_editor(request: Any, decision: Decision) -> None:
-    if is_editor(request):
-        decision.clear()  # a refusal charged nothing, so there is nothing to give back
-        decision.exempt = True
-        request.limited = False
+def _apply_deferred(request: Any, response: Any) -> Any:
+    """A request that failed before its throttle, as with a bad token, counts as anonymous."""
+    if request.ratelimit.refused or not 400 <= response.status_code < 500:
+        return response
+    return guard(lambda request: response, (), deferred.take(request))(request)

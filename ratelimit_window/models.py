@@ -49,7 +49,7 @@ class AnnouncingQuerySet(models.QuerySet[M]):
         return created
 
     def _announce(self) -> None:
-        process.rules_changed(self.db)
+        process.this().rules_written(self.db)
 
 
 class Rule(models.Model):
@@ -229,12 +229,12 @@ def _check_group(name: str, groups: Container[str]) -> None:
 
 
 def _written(using: str, **kwargs: Any) -> None:
-    process.rules_changed(using)
+    process.this().rules_written(using)
 
 
 def _migrated(app_config: Any, using: str, **kwargs: Any) -> None:
     if app_config.name == __package__:
-        process.tables_changed()
+        process.this().migrated()
 
 
 for _model in Rule, Override:

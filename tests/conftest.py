@@ -69,13 +69,15 @@ def view(request):
 
 @pytest.fixture(autouse=True)
 def _forget_limits_in_code():
-    """Views that one test defines must not keep their names from the next test's."""
-    from ratelimit_window.limits import definition
+    """One test's limits must not be listed in the next, which may run before they are collected."""
+    from ratelimit_window import decorators
+    from ratelimit_window.limits import registry
 
-    before = dict(definition.in_code)
+    before = dict(registry._named)
     yield
-    definition.in_code.clear()
-    definition.in_code.update(before)
+    for listed in registry._named, registry._unnamed, decorators.doubtful:
+        listed.clear()
+    registry._named.update(before)
 
 
 @pytest.fixture(params=["settings", "database"])

@@ -5,106 +5,194 @@ from functools import lru_cache
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
+from django.utils.functional import cached_property, classproperty
 from rest_framework import throttling
 from rest_framework.settings import api_settings
 
 from ..core.errors import Invalid
-from ..frameworks.drf import GuardedThrottle
-from ..limits.definition import Definition, in_code
-from ..limits.registry import Declaration, slug
+from ..core.rates import Rate, format_rates, parse_rates
+from ..engine import drf
+from ..engine.layer import Layer
+from ..limits import registry, views
+from ..limits.declaration import Declaration, slug
+from ..limits.definition import Definition
 from ..request import proxies
-from ..request.users import signed_in_user
 
-__all__ = ["AnonRateThrottle", "RuleThrottle", "ScopedRateThrottle", "Throttle", "UserRateThrottle"]
+__all__ = [
+    "AnonRateThrottle",
+    "RuleThrottle",
+    "ScopedRateThrottle",
+    "SimpleRateThrottle",
+    "Throttle",
+    "UserRateThrottle",
+]
 
 
-class RuleThrottle(GuardedThrottle):
+class _Throttle(views.Throttle, throttling.BaseThrottle):
+    _layer: Layer | None = None
+
+    def allow_request(self, request: Any, view: Any) -> bool:
+        self._layer = drf.ask(request, view, self.limits_on(view), self.all_rules)
+        return not self._layer.refused
+
+    def get_ident(self, request: Any) -> str:
+        # The framework's own believes any X-Forwarded-For.
+        return proxies.client(getattr(request, "_request", request))
+
+    def wait(self) -> float | None:
+        return self._layer.decision().retry_after if self._layer else None
+
+
+class RuleThrottle(_Throttle):
     """Applies the rules that depend on the user; with no middleware, all of them."""
 
     all_rules = True
 
 
-class Throttle(Declaration):
+class Throttle(Declaration, views.Throttle):
     """Takes the decorator's arguments: `throttle_classes = [Throttle("100/m", key="user")]`."""
 
     kind = "throttle"
 
-    def __call__(self) -> GuardedThrottle:
+    def __call__(self) -> throttling.BaseThrottle:
         return _Declared(self)
 
 
-class _Declared(GuardedThrottle):
+class _Declared(_Throttle):
     def __init__(self, declaration: Declaration) -> None:
         self._declaration = declaration
 
-    def declared(self, view: Any) -> Sequence[Definition]:
-        return (self._declaration.for_method(type(view), "throttle"),)
+    def limits_on(self, view: Any) -> Sequence[Definition]:
+        return (self._declaration.on_method(type(view), "throttle"),)
 
 
-class _ByScope(GuardedThrottle, throttling.SimpleRateThrottle):
-    """The limit is named after its scope, and takes its rate from DEFAULT_THROTTLE_RATES."""
+class SimpleRateThrottle(_Throttle, throttling.SimpleRateThrottle):
+    """The framework's own, with the counting replaced. The limit is named after its scope."""
 
-    counted_by = "user"
+    num_requests: int
+    duration: int
+    _counted_by = ""  # the key that the framework's `get_cache_key` amounts to
+    _charged = False  # and `throttle_success` has yet to confirm it
 
-    def __init__(self) -> None:
-        pass
+    @classproperty
+    def THROTTLE_RATES(cls) -> Any:  # noqa: N802, N805
+        return api_settings.DEFAULT_THROTTLE_RATES  # as it is now, so that tests can change it
 
-    def get_ident(self, request: Any) -> str:
-        # The framework's own believes any X-Forwarded-For.
-        return proxies.client(request)
+    def parse_rate(self, rate: str | None) -> Any:
+        try:
+            return super().parse_rate(rate)
+        except (ValueError, LookupError):  # a spelling of ours, such as 5/15m
+            return _parse(self.scope, rate)[0]
 
-    def scope_of(self, view: Any) -> str | None:
-        return self.scope
-
-    def declared(self, view: Any) -> Sequence[Definition]:
-        self.scope = scope = self.scope_of(view)
-        if not scope:
+    def limits_on(self, view: Any) -> Sequence[Definition]:
+        if self.rate is None:
             return ()
         owner: Any = type(self)
-        return _definition(owner, scope, getattr(self, "rate", None) or self.get_rate())
+        return _limit(owner, self.scope, self.rate, self.num_requests, self.duration)
 
-    def get_rate(self) -> str | None:
-        own = self.THROTTLE_RATES is not throttling.SimpleRateThrottle.THROTTLE_RATES
-        rates: Any = self.THROTTLE_RATES if own else api_settings.DEFAULT_THROTTLE_RATES
-        if self.scope not in rates:
-            raise ImproperlyConfigured(f"DEFAULT_THROTTLE_RATES has no scope {self.scope!r}.")
-        return rates[self.scope]  # type: ignore[no-any-return]
+    def allow_request(self, request: Any, view: Any) -> bool:
+        self.key = None if self.rate is None else self.get_cache_key(request, view)
+        if self.key is None:
+            return True
+        self.now, self._asked = self.timer(), (request, view)
+        vars(self).pop("history", None)
+        if self._charge().refused:
+            return self.throttle_failure()
+        # Checking and charging are one step, so undo it if a subclass does not record the request.
+        self._charged = True
+        allowed = self.throttle_success()
+        recorded = "history" in vars(self) and len(self.history) > self._earlier()
+        if self._charged and not recorded and self._layer:
+            self._layer.limiter.store.refund(self._layer.take_back(self._layer.results))
+        self._charged = False
+        return allowed
 
-    def applies(self, request: Any, view: Any) -> bool:
-        if not _has_own_key(type(self)):
-            return self.counted_by == "user" or signed_in_user(request) is None
-        self.scope = self.scope_of(view)
-        request._ratelimit_cache_key = self.scope and self.get_cache_key(request, view)
-        return request._ratelimit_cache_key is not None
+    def throttle_success(self) -> bool:
+        if not self._charged:  # the site records the request later, as after a failed login
+            self._charge()
+        self._charged = False
+        vars(self).pop("history", None)
+        return True
+
+    def wait(self) -> float | None:
+        if self._layer and self._layer.refused:
+            return super().wait()
+        return throttling.SimpleRateThrottle.wait(self)
+
+    @cached_property
+    def history(self) -> list[float]:  # type: ignore[override]
+        """The times of the client's requests, the newest first."""
+        if not self._layer or not self._layer.results:
+            return []
+        (window, client, _), _ = self._layer.results[-1]
+        slots = self._layer.limiter.store.slots(window, client)
+        times = [self.now + (left - window.period) / 1000 for left, n in slots for _ in range(n)]
+        return times[: self._earlier() if self._charged else None][::-1]
+
+    def _earlier(self) -> int:
+        """How many requests came before this one, which has been charged."""
+        return self._layer.results[-1][1][0] - 1 if self._layer and self._layer.results else 0
+
+    def _charge(self) -> Layer:
+        request, view = self._asked
+        limits = self.limits_on(view)
+        if limits[0].calls_out:
+            by_user = self._counted_by == "user" and not _overrides(type(self), "get_cache_key")
+            signed_in = by_user and request.user and request.user.is_authenticated
+            request._ratelimit_cache_key = request.user if signed_in else self.key
+        self._layer = drf.ask(request, view, limits)
+        return self._layer
 
 
-class AnonRateThrottle(_ByScope, throttling.AnonRateThrottle):
-    counted_by = "ip"
+class AnonRateThrottle(throttling.AnonRateThrottle, SimpleRateThrottle):
+    _counted_by = "ip"
 
 
-class UserRateThrottle(_ByScope, throttling.UserRateThrottle):
-    pass
+class UserRateThrottle(throttling.UserRateThrottle, SimpleRateThrottle):
+    _counted_by = "user"
 
 
-class ScopedRateThrottle(_ByScope, throttling.ScopedRateThrottle):
-    def scope_of(self, view: Any) -> str | None:
-        return getattr(view, self.scope_attr, None)
+class ScopedRateThrottle(throttling.ScopedRateThrottle, SimpleRateThrottle):
+    _counted_by = "user"
 
-
-def _has_own_key(throttle: Any) -> bool:
-    return bool(throttle.get_cache_key.__module__ != throttling.__name__)
+    def limits_on(self, view: Any) -> Sequence[Definition]:
+        if not hasattr(self, "rate"):  # it is being listed, not asked
+            self.scope = getattr(view, self.scope_attr, None)
+            self.rate = self.get_rate() if self.scope else None
+            self.num_requests, self.duration = self.parse_rate(self.rate)
+        return super().limits_on(view)
 
 
 def get_cache_key(request: Any) -> object:
     return request._ratelimit_cache_key
 
 
-@lru_cache(maxsize=1024)
-def _definition(throttle: Any, scope: str, rate: str | None) -> tuple[Definition]:
-    key = get_cache_key if _has_own_key(throttle) else throttle.counted_by
+def _overrides(throttle: type, name: str) -> bool:
+    owner = next(base for base in throttle.__mro__ if name in vars(base))
+    return owner.__module__ not in (throttling.__name__, __name__)
+
+
+def _parse(scope: str | None, rate: object) -> tuple[Rate, ...]:
     try:
-        limit = Definition(rate, key=key).named(slug(scope), f"throttle {throttle.__name__}")
+        return parse_rates(rate)
     except Invalid as error:
         raise ImproperlyConfigured(f"Throttle scope {scope!r}: {error}") from None
-    in_code[limit.name] = limit
+
+
+@lru_cache(maxsize=1024)
+def _limit(
+    throttle: Any, scope: str | None, rate: str, quota: int, seconds: float
+) -> tuple[Definition]:
+    rates = _parse(scope, (int(quota), int(seconds)))
+    if "," in str(rate) or ";" in str(rate):  # several rates, of which `parse_rate` gave the first
+        rates += _parse(scope, rate)[1:]
+    hooks = "get_cache_key", "get_ident", "cache_format"
+    own_key = not throttle._counted_by or any(_overrides(throttle, each) for each in hooks)
+    limit = Definition(format_rates(rates), key=get_cache_key if own_key else throttle._counted_by)
+    name = slug(scope or f"{throttle.__module__}.{throttle.__qualname__}")
+    limit = limit.named(name, f"throttle {throttle.__name__}")
+    registry.add(limit)
     return (limit,)
+
+
+drf.install()

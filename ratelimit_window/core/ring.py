@@ -104,7 +104,10 @@ def hit(buffer: Buffer, at: int, now: int, window: Window, cost: int, peek: bool
 
 
 def refund(buffer: Buffer, at: int, period: int, booked: int, cost: int) -> None:
-    """Take a charge out of the slot that it went into, if that slot is still there."""
+    """Take a charge out of the slot that it went into, if that slot is still there.
+
+    That lifts a ban too, since the charge helped to start it.
+    """
     stamp, count, oldest, banned, total, quota, head, size = _read(buffer, at)
     number = booked * SLOTS // period
     if stamp * SLOTS // period == number:
@@ -119,7 +122,7 @@ def refund(buffer: Buffer, at: int, period: int, booked: int, cost: int) -> None
         ticks, slot_count = _SLOT.unpack_from(buffer, _slot_at(at, position))
         cost = min(cost, slot_count)
         _SLOT.pack_into(buffer, _slot_at(at, position), ticks, slot_count - cost)
-    total = max(total - cost, count)
+    total, banned = max(total - cost, count), 0 if cost else banned
     buffer[at : at + _HEADER_SIZE] = _pack(stamp, count, oldest, banned, total, quota, head, size)
 
 

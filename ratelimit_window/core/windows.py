@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 # Waits that are no length of time. Stores answer only the first.
 NEVER = -1  # the cost is above the quota
 UNAVAILABLE = -2  # the store is down and the limit says deny
-FORBIDDEN = -3  # a block rule matched
 
 
 @dataclass(slots=True, eq=False)
@@ -25,14 +24,17 @@ class Window:
     # The rest is of no concern to stores.
     label: str = ""  # unique among a request's windows
     watch: bool = False
+    forbids: bool = False  # it stands for a block rule, and has no counter
     advertised: bool = True
     on_store_error: str | None = None
     counts: Callable[[Any, Any], object] | None = None
 
+    enforced: bool = field(init=False)
     prefix: str = field(init=False)
     policy: str = field(init=False)
 
     def __post_init__(self) -> None:
+        self.enforced = not self.group
         self.label = self.label or self.name
         self.prefix = f"{self.name}:{self.period // 1000}:"
         self.policy = f'"{self.label}";q={self.quota};w={self.period // 1000}'
@@ -49,6 +51,8 @@ Charge: TypeAlias = tuple[Window, str, int]
 #   reset: the time until the oldest slot leaves, 0 for an empty counter
 #   stamp: the time at which the charge was booked, 0 if it was not
 Verdict: TypeAlias = tuple[int, int, int, int]
+
+Result: TypeAlias = tuple[Charge, Verdict]
 
 # (charge, stamp)
 Refund: TypeAlias = tuple[Charge, int]

@@ -1,65 +1,22 @@
 """From a request to its charges: which limits, which client, what cost. No store is asked."""
 
 from collections.abc import Sequence
-from contextvars import ContextVar
-from typing import Any
 
 from django.http import HttpRequest
 
-from ..core.windows import FORBIDDEN, Charge
+from ..core.windows import NEVER, Charge, Result
 from ..limits.definition import Definition, usable_cost
 from ..limits.keys import UrlKwargs
-from ..request import fields, users
+from ..request import clients, fields, users
 from ..rules.rule import CompiledRule
 from ..rules.ruleset import EVERYONE, RuleSet
-from .decision import Decision
-
-# A decision's `calls`, as this task last left them. A task that runs beside it has others.
-_own_calls: ContextVar[object] = ContextVar("ratelimit_calls", default=None)
-
-
-def begin(
-    request: HttpRequest,
-    limits: Sequence[Definition],
-    url_kwargs: UrlKwargs,
-    rules: Sequence[CompiledRule],
-    ruleset: RuleSet,
-    calls: tuple[object, ...],
-) -> tuple[Decision, list[Charge]]:
-    """The decision of an outer layer, or a new one; and this layer's charges."""
-    # REST framework's wrapper reads the attributes of Django's request, but sets none.
-    target: Any = getattr(request, "_request", request)
-    decision = getattr(target, "ratelimit", None)
-    if decision is None or not decision.depth:
-        target.ratelimit = decision = Decision()
-        target.limited = False
-        decision.calls = calls
-        _own_calls.set(calls)
-    else:
-        if calls and _is_further_call(decision, limits, calls):
-            outer, decision = decision, Decision()
-            decision.exempt = outer.exempt
-        elif calls:
-            decision.calls += calls
-            _own_calls.set(decision.calls)
-        if target is not request:  # a `count` function expects it, whichever layer settles
-            target._ratelimit_wrapper = request
-    if rules and not decision.exempt:
-        return decision, _with_rules(request, rules, limits, ruleset, decision)
-    return decision, charges_for(request, limits, url_kwargs, ruleset, decision)
 
 
 def charges_for(
-    request: HttpRequest,
-    limits: Sequence[Definition],
-    url_kwargs: UrlKwargs,
-    ruleset: RuleSet,
-    decision: Decision,
+    request: HttpRequest, limits: Sequence[Definition], url_kwargs: UrlKwargs, ruleset: RuleSet
 ) -> list[Charge]:
     method = request.method
     charges: list[Charge] = []
-    if decision.exempt or (method == "OPTIONS" and is_preflight(request)):
-        return charges
     for limit in limits:
         if limit.methods and method not in limit.methods:
             continue
@@ -78,32 +35,21 @@ def charges_for(
         cost = usable_cost(limit.cost_of(request)) if limit.cost_of and windows else limit.cost
         for window in windows:
             charges.append((window, client, cost))  # noqa: PERF401 - a generator is slower
-    if decision.charges or (len(limits) > 1 and len({each.name for each in limits}) < len(limits)):
-        return _once_each(charges, decision)
+    if method == "OPTIONS" and _is_preflight(request):
+        # A browser sends it unasked, so it has a quota of its own.
+        charges = [(w, clients.combine([who, clients.PREFLIGHT]), n) for w, who, n in charges]
+    if len(limits) > 1 and len({each.name for each in limits}) < len(limits):
+        return once_each(charges)
     return charges
 
 
-def _is_further_call(
-    decision: Decision, limits: Sequence[Definition], calls: tuple[object, ...]
-) -> bool:
-    """A view may call a limited function many times. Only the first call joins its decision."""
-    if decision.refusal_status or calls[0] in decision.calls:
-        return True
-    # A name that is charged already is a layer around this one, unless that call is over
-    # or runs beside this one.
-    beside = decision.calls and decision.calls != _own_calls.get()
-    names = [charge[0].name for charge in decision.charges] if beside else decision.spent
-    return bool(names) and any(limit.name in names for limit in limits)
-
-
-def _with_rules(
+def plan_rules(
     request: HttpRequest,
     rules: Sequence[CompiledRule],
     limits: Sequence[Definition],
     ruleset: RuleSet,
-    decision: Decision,
-) -> list[Charge]:
-    """The charges of the rules that matched, and of further limits."""
+) -> tuple[bool, list[Result], list[Charge]]:
+    """Whether a rule allows the request, the block rules' results, and all the charges."""
     if request.method == "POST":
         rules = [
             rule
@@ -114,47 +60,16 @@ def _with_rules(
         ]
     if not limits and _only_watch_needs_user(rules, ruleset):
         with users.unnoticed(request):  # watching changes no response
-            return charges_for(
-                request, apply_rules(request, rules, ruleset, decision), None, ruleset, decision
-            )
-    every = apply_rules(request, rules, ruleset, decision)
-    return charges_for(request, [*limits, *every] if limits else every, None, ruleset, decision)
+            return _plan_rules(request, rules, limits, ruleset)
+    return _plan_rules(request, rules, limits, ruleset)
 
 
-def _enforced(rule: CompiledRule, ruleset: RuleSet) -> bool:
-    return ruleset.terms(rule.limit, EVERYONE)[1] == "enforce"
-
-
-def _only_watch_needs_user(rules: Sequence[CompiledRule], ruleset: RuleSet) -> bool:
-    needed = False
-    for rule in rules:
-        if rule.needs_user:
-            if _enforced(rule, ruleset):
-                return False
-            needed = True
-    return needed
-
-
-def apply_rules(
-    request: HttpRequest, rules: Sequence[CompiledRule], ruleset: RuleSet, decision: Decision
-) -> list[Definition]:
-    """Put what allow and block rules say into the decision; the limits are what is left."""
-    allowed_by, blocks, limits = ruleset.rule_on(request, rules)
-    if allowed_by:
-        decision.exempt = True
-    for rule, mode in blocks:
-        [window] = rule.limit.windows_for(rule.limit.rates, mode)
-        decision.add([(window, rule.limit.key.client(request, None), 1)], [(0, FORBIDDEN, 0, 0)])
-    return limits
-
-
-def is_preflight(request: HttpRequest) -> bool:
-    meta = request.META
-    if "HTTP_ORIGIN" not in meta or "HTTP_ACCESS_CONTROL_REQUEST_METHOD" not in meta:
-        return False
-    # A browser sends none of these with one; with them, it would be a free way to try a token.
-    extras = "HTTP_AUTHORIZATION", "HTTP_COOKIE", "HTTP_TRANSFER_ENCODING", "CONTENT_LENGTH"
-    return all(meta.get(name) in (None, "", "0") for name in extras)
+def blocked(request: HttpRequest, blocks: Sequence[tuple[CompiledRule, str]]) -> list[Result]:
+    """The results of block rules, each given with its mode."""
+    return [
+        ((rule.block_window(mode), rule.limit.key.client(request, None), 1), (0, NEVER, 0, 0))
+        for rule, mode in blocks
+    ]
 
 
 def may_block(
@@ -174,16 +89,51 @@ def may_block(
     return False
 
 
-def _once_each(charges: list[Charge], decision: Decision) -> list[Charge]:
+def counter_of(charge: Charge) -> tuple[str, str]:
+    return charge[0].prefix, charge[1]
+
+
+def once_each(charges: Sequence[Charge]) -> list[Charge]:
     """Limits that share a name share a counter, and a request is charged to it once."""
     unique: dict[tuple[str, str], Charge] = {}
     for charge in charges:
-        window, client, cost = charge
-        if other := unique.get((window.prefix, client)):
-            stricter = min(window, other[0], key=lambda each: (each.group, each.quota))
-            charge = stricter, client, max(cost, other[2])  # noqa: PLW2901
-        unique[window.prefix, client] = charge
-    for (window, client, _), (_, _, _, stamp) in decision.entries():
-        if stamp and (again := unique.get((window.prefix, client))):
-            unique[window.prefix, client] = again[0], client, 0
+        other = unique.get(counter_of(charge), charge)
+        stricter = min(charge[0], other[0], key=lambda each: (each.group, each.quota))
+        unique[counter_of(charge)] = stricter, charge[1], max(charge[2], other[2])
     return list(unique.values())
+
+
+def _plan_rules(
+    request: HttpRequest,
+    rules: Sequence[CompiledRule],
+    limits: Sequence[Definition],
+    ruleset: RuleSet,
+) -> tuple[bool, list[Result], list[Charge]]:
+    allowed_by, blocks, of_rules = ruleset.rule_on(request, rules)
+    results = blocked(request, blocks) if blocks else []
+    if allowed_by or (blocks and any(mode == "enforce" for _, mode in blocks)):
+        return bool(allowed_by), results, []
+    return False, results, charges_for(request, [*limits, *of_rules], None, ruleset)
+
+
+def _enforced(rule: CompiledRule, ruleset: RuleSet) -> bool:
+    return ruleset.terms(rule.limit, EVERYONE)[1] == "enforce"
+
+
+def _only_watch_needs_user(rules: Sequence[CompiledRule], ruleset: RuleSet) -> bool:
+    needed = False
+    for rule in rules:
+        if rule.needs_user:
+            if _enforced(rule, ruleset):
+                return False
+            needed = True
+    return needed
+
+
+def _is_preflight(request: HttpRequest) -> bool:
+    meta = request.META
+    if "HTTP_ORIGIN" not in meta or "HTTP_ACCESS_CONTROL_REQUEST_METHOD" not in meta:
+        return False
+    # A browser sends none of these with one. With them, it would be a second try at a token.
+    extras = "HTTP_AUTHORIZATION", "HTTP_COOKIE", "HTTP_TRANSFER_ENCODING", "CONTENT_LENGTH"
+    return all(meta.get(name) in (None, "", "0") for name in extras)

@@ -1,35 +1,36 @@
 """Quota headers. The default pair follows draft-ietf-httpapi-ratelimit-headers-10."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from django.http.response import ResponseHeaders
+
 from ..core import clock
-from ..core.windows import NEVER
-from .decision import Decision, remaining, whole_seconds
+from ..core.windows import UNAVAILABLE, Result
+from .decision import deciding, remaining, whole_seconds
 
 
-def add(response: Any, decision: Decision, style: str) -> None:
+def add(request: Any, response: Any, results: Sequence[Result], style: str) -> None:
     """Name every policy, and report on the one nearest exhaustion."""
-    entry = decision.deciding(True)
-    if entry is None:
+    result = results[0] if len(results) == 1 else deciding(results, advertised_only=True)
+    if result is None:
         return
-    charge, verdict = entry
-    window = charge[0]
-    used, wait, reset, _ = verdict
-    if not wait:
+    (window, _, _), (used, wait, reset, _) = result
+    if not window.advertised or window.forbids or wait == UNAVAILABLE:
+        return
+    if wait:
+        left, seconds = remaining(*result), whole_seconds(wait if wait > 0 else reset)
+    else:
         left, seconds = window.quota - used, (reset + 999) // 1000
-    elif wait >= NEVER:
-        left, seconds = remaining(charge, verdict), whole_seconds(wait if wait > 0 else reset)
-    else:  # blocked, or the store is down: there is no quota to speak of
-        return
     try:
         # Names are validated ASCII, so Django's checks would only double the cost of this.
         fields = response.headers._store
-    except AttributeError:  # the view returned data for its framework to render
+    except AttributeError:  # the view raised, or returned data for its framework to render
         return
     if style == "ratelimit":
         policy = window.policy
-        if len(decision.charges) > 1:
-            policies = {w.label: w.policy for w, _, _ in decision.charges if w.advertised}
+        if len(results) > 1:
+            policies = {w.label: w.policy for (w, _, _), _ in results if w.advertised}
             policy = ", ".join(policies.values())
         fields["ratelimit-policy"] = "RateLimit-Policy", policy
         fields["ratelimit"] = "RateLimit", f'"{window.label}";r={left};t={seconds}'
@@ -38,3 +39,13 @@ def add(response: Any, decision: Decision, style: str) -> None:
         fields["x-ratelimit-remaining"] = "X-RateLimit-Remaining", str(left)
         at = whole_seconds(clock.now()) + seconds
         fields["x-ratelimit-reset"] = "X-RateLimit-Reset", str(at)
+    if getattr(request, "_cache_update_cache", False):  # Django's page cache may store it
+        response.headers = _UncachedQuota(response.headers)
+
+
+class _UncachedQuota(ResponseHeaders):
+    """Leaves one visitor's quota out of the copy that a cache keeps for all."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        ours = "ratelimit", "x-ratelimit-"
+        return ResponseHeaders, ({k: v for k, v in self.items() if not k.lower().startswith(ours)},)

@@ -11,9 +11,8 @@ from typing import TypeVar
 
 from ..core import clock
 from ..core.rates import MAX_QUOTA
-from ..core.windows import Charge, Window
+from ..core.windows import Charge, Result, Window
 from ..stores.base import INTERNAL, Store
-from .decision import Decision
 
 T = TypeVar("T")
 
@@ -24,27 +23,20 @@ _WEEK = 168 * HOUR
 _BATCH = 40  # counters to a store call, so that no call holds requests up
 
 
-class Tally:
+class Totals:
     def __init__(self) -> None:
         # `+=` on these needs no lock: the interpreter does not switch threads inside it.
         self.admitted: dict[str, int] = defaultdict(int)
         self.refused: dict[str, int] = defaultdict(int)
         self.watched: dict[str, int] = defaultdict(int)
 
-    def count(self, decision: Decision) -> None:
+    def count(self, results: Sequence[Result], admitted: bool) -> None:
         """Once per limit. A limit that had room for a refused request counts nothing."""
-        if len(decision.charges) == 1 and decision.exceeded == decision.refused:
-            (self.refused if decision.refused else self.admitted)[decision.charges[0][0].name] += 1
-            return
-        if not decision.exceeded and not decision.refused:
-            for name in {charge[0].name for charge in decision.charges}:
-                self.admitted[name] += 1
-            return
         outcomes: dict[str, dict[str, int]] = {}
-        for (window, _, _), (_, wait, _, _) in decision.entries():
+        for (window, _, cost), (_, wait, _, _) in results:
             if wait:
-                outcomes[window.name] = self.watched if window.group else self.refused
-            elif not decision.refused:
+                outcomes[window.name] = self.refused if window.enforced else self.watched
+            elif admitted and cost:  # a cost of 0 is an outer layer's charge, seen again
                 outcomes.setdefault(window.name, self.admitted)
         for name, outcome in outcomes.items():
             outcome[name] += 1

@@ -5,6 +5,7 @@ import logging
 from django.http import HttpRequest
 
 from ..core import clock
+from ..core.windows import Window
 from ..request import clients
 from ..signals import request_refused
 from .decision import Decision
@@ -19,30 +20,23 @@ class Reporter:
     def __init__(self) -> None:
         self._logged: dict[str, list[int]] = {}  # when, and how many have gone unlogged since
 
-    def log(self, decision: Decision) -> None:
-        now = clock.now()
-        position = -1
-        for verdict in decision.verdicts:
-            position += 1
-            if not verdict[1]:
-                continue
-            window, client, _ = decision.charges[position]
-            last = self._logged.get(window.name)
-            if last and 0 <= now - last[0] < QUIET_FOR:
-                last[1] += 1
-                continue
-            if len(self._logged) >= _MAX_NAMES:
-                self._logged.clear()
-            self._logged[window.name] = [now, 0]
-            logger.log(
-                logging.INFO if window.group else logging.WARNING,
-                "Limit %s %s %s%s",
-                window.label,
-                "would have refused" if window.group else "refused",
-                clients.display(client),
-                f" (and {last[1]} more since its last line)" if last and last[1] else "",
-                extra={"limit": window.name, "client": client},
-            )
+    def log(self, window: Window, client: str) -> None:
+        now, last = clock.now(), self._logged.get(window.name)
+        if last and 0 <= now - last[0] < QUIET_FOR:
+            last[1] += 1
+            return
+        if len(self._logged) >= _MAX_NAMES:
+            self._logged.clear()
+        self._logged[window.name] = [now, 0]
+        logger.log(
+            logging.WARNING if window.enforced else logging.INFO,
+            "Limit %s %s %s%s",
+            window.label,
+            "refused" if window.enforced else "would have refused",
+            clients.display(client),
+            f" (and {last[1]} more since its last line)" if last and last[1] else "",
+            extra={"limit": window.name, "client": client},
+        )
 
 
 def has_receivers() -> bool:

@@ -6,24 +6,27 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from asgiref.sync import async_to_sync, iscoroutinefunction
+from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.template import Context, Engine, TemplateDoesNotExist, loader
 from django.utils.translation import get_language, gettext, ngettext
 
 from .. import conf
-from ..core.windows import FORBIDDEN, UNAVAILABLE
-from .decision import Decision, whole_seconds
+from ..core.windows import UNAVAILABLE
+from . import reporting
+from .decision import Decision, deciding, whole_seconds
+from .layer import Layer
 
 TEMPLATE = "ratelimit_window/refused.html"
 QUOTA_EXCEEDED = "https://iana.org/assignments/http-problem-types#quota-exceeded"
 
-_STATUSES = {FORBIDDEN: 403, UNAVAILABLE: 503}
 _WAIT_FOR_STORE = 5  # seconds
 
 
-def refusal(request: HttpRequest, decision: Decision) -> HttpResponseBase:
+def refuse(layer: Layer) -> HttpResponseBase:
+    request, decision = layer.request, layer.decision()
+    reporting.announce(request, decision)
     status, retry_after = outcome(decision)
     own_view = conf.get().refusal_view
     response: HttpResponseBase
@@ -39,12 +42,33 @@ def refusal(request: HttpRequest, decision: Decision) -> HttpResponseBase:
         language = getattr(request, "LANGUAGE_CODE", None)
         body = _problem(status, retry_after, violated(decision), language)
         response = HttpResponse(body, "application/problem+json", status)
-    mark(response, retry_after)
+    _mark(layer, response, retry_after)
     return response
 
 
-def mark(response: Any, retry_after: int | None) -> None:
+async def arefuse(layer: Layer) -> HttpResponseBase:
+    # Views, templates, context processors and receivers may use the ORM.
+    if conf.get().refusal_view or wants_page(layer.request) or reporting.has_receivers():
+        return await sync_to_async(refuse)(layer)
+    return refuse(layer)
+
+
+def finish(layer: Layer, response: Any) -> None:
+    """For a refusal whose response REST framework has made."""
+    layer.refusal, decision = response, layer.decision()
+    if decision.refused:  # and not only by another package's throttle
+        reporting.announce(layer.request, decision)
+        theirs = response.headers.get("Retry-After", "")
+        _mark(
+            layer,
+            response,
+            max(outcome(decision)[1] or 0, int(theirs) if theirs.isdecimal() else 0),
+        )
+
+
+def _mark(layer: Layer, response: Any, retry_after: int | None) -> None:
     """What every refusal carries, whoever made its body."""
+    layer.refusal = response
     fields = response.headers._store
     fields["cache-control"] = "Cache-Control", "no-store"
     if retry_after:
@@ -54,28 +78,23 @@ def mark(response: Any, retry_after: int | None) -> None:
 
 def outcome(decision: Decision) -> tuple[int, int | None]:
     """The status, and the seconds to wait if waiting helps."""
-    entry = decision.deciding()
-    wait = entry[1][1] if entry else 0
+    result = deciding(decision._results)
+    wait = result[1][1] if result else 0
     if wait > 0:
         return 429, whole_seconds(wait)
-    return _STATUSES.get(wait, 429), _WAIT_FOR_STORE if wait == UNAVAILABLE else None
+    if wait == UNAVAILABLE:
+        return 503, _WAIT_FOR_STORE
+    return 403 if result and result[0][0].forbids else 429, None
 
 
 def violated(decision: Decision) -> tuple[str, ...]:
     """The policies that stop the request, the deciding one first."""
-    if len(decision.charges) == 1:
-        return (decision.charges[0][0].label,)
-    full = [(v[1] > 0, -v[1], c[0].label) for c, v in decision.entries() if v[1] and not c[0].group]
-    return tuple(label for _, _, label in sorted(full))
+    full = [(v[1] > 0, -v[1], c[0].label) for c, v in decision._results if v[1] and c[0].enforced]
+    return tuple([label for _, _, label in sorted(full)])
 
 
 def wants_page(request: HttpRequest) -> bool:
     return "text/html" in request.META.get("HTTP_ACCEPT", "")
-
-
-def runs_site_code(request: HttpRequest) -> bool:
-    """Views, templates and context processors may use the ORM."""
-    return bool(conf.get().refusal_view) or wants_page(request)
 
 
 def wording(status: int, retry_after: int | None) -> tuple[str, str]:

@@ -9,6 +9,8 @@ from typing import Any
 from .. import conf
 from ..core.errors import Invalid, gettext_noop
 
+NEEDS_PARENTHESES = 'As a decorator, ratelimit needs parentheses and a rate: @ratelimit("10/m").'
+
 _DOTTED = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+")
 
 

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
-from weakref import WeakValueDictionary
 from zlib import crc32
 
 from .. import conf
@@ -26,15 +25,16 @@ _NAME = re.compile(rf"[A-Za-z0-9_.:-]{{1,{MAX_NAME}}}")
 COUNTS: dict[str, Callable[[Any, Any], object] | None] = {
     "all": None,
     "errors": lambda request, response: getattr(response, "status_code", 200) >= 400,
-    "failed_logins": lambda request, response: not request.ratelimit.signed_in,
+    "failed_logins": lambda request, response: not hasattr(request, "_ratelimit_signed_in"),
 }
-
-# The limits written in code, by name, for as long as their views or owners live.
-in_code: WeakValueDictionary[str, "Definition"] = WeakValueDictionary()
 
 
 class Definition:
     """Takes the decorator's arguments. `named` completes it."""
+
+    unavoidable = False  # a request cannot reach the view without passing it
+    path = ""  # of its view, if it is named after that
+    serial = 0  # when it was put on its function, if it is named after that
 
     def __init__(
         self,
@@ -78,17 +78,24 @@ class Definition:
         self.name = self.source = ""
         self.windows: tuple[Window, ...] = ()
 
+    def __str__(self) -> str:
+        return f"{self.rate} by {self.key}, for {sorted(self.methods or ['all'])}: {self.count}"
+
     def named(self, name: object, source: str) -> "Definition":
         """A copy with a name. `source` tells an operator where it is defined."""
         named = copy.copy(self)
         with blame("name"):
             named.name = parse_name(name)
         named.source = source
-        named.windows = _windows(named, self.rates, self.mode)
+        named.windows = named.windows_for(self.rates, self.mode)
         return named
 
     def windows_for(self, rates: tuple[Rate, ...], mode: str) -> tuple[Window, ...]:
-        return _remembered_windows(self, rates, mode)
+        """Equal limits get the same objects, by which a remembered refusal is found."""
+        # Headers about a submitted username would show that person's activity to anyone.
+        advertised = self.key.kinds.isdisjoint(SUBMITTED)
+        options = self.ban, self.block, advertised, self.on_store_error, self.counts
+        return _windows(self.name, rates, mode, *options)
 
     def rates_for(self, request: object) -> tuple[Rate, ...]:
         if not self.rate_of:
@@ -121,7 +128,7 @@ def parse_name(name: object) -> str:
 
 
 def parse_methods(value: object) -> frozenset[str] | None:
-    """None for every method. GET takes in HEAD, which runs the same view."""
+    """None for every method. GET includes HEAD, which runs the same view."""
     given = value if isinstance(value, list | tuple | set | frozenset) else [value or ""]
     words = [word for each in given for word in re.findall(r"[^\s,;]+", str(each))]
     methods = {choose(word, METHODS) for word in words}
@@ -142,25 +149,33 @@ def _parse_cost(value: object) -> int:
     return value
 
 
-def _windows(limit: Definition, rates: tuple[Rate, ...], mode: str) -> tuple[Window, ...]:
+@lru_cache(maxsize=4096)
+def _windows(
+    name: str,
+    rates: tuple[Rate, ...],
+    mode: str,
+    ban: int,
+    block: bool,
+    advertised: bool,
+    on_store_error: str | None,
+    counts: Callable[[Any, Any], object] | None,
+) -> tuple[Window, ...]:
     watch = mode == "watch"
     return tuple(
         Window(
-            limit.name,
+            name,
             rate.quota,
             rate.seconds * 1000,
-            ban=limit.ban * 1000,
-            group=0 if limit.block and not watch else crc32(limit.name.encode()) + 1,
-            label=f"{limit.name}/{format_duration(rate.seconds)}" if len(rates) > 1 else "",
+            ban=ban * 1000,
+            group=0 if block and not watch else crc32(name.encode()) + 1,
+            label=f"{name}/{format_duration(rate.seconds)}" if len(rates) > 1 else "",
             watch=watch,
-            # Headers about a submitted username would show that person's activity to anyone.
-            advertised=not watch and not limit.key.kinds & SUBMITTED,
-            on_store_error=limit.on_store_error,
-            counts=limit.counts,
+            advertised=advertised and not watch,
+            on_store_error=on_store_error,
+            counts=counts,
         )
         for rate in (() if mode == "off" else rates)
     )
 
 
-_remembered_windows = lru_cache(maxsize=2048)(_windows)
 _remembered_rates = lru_cache(maxsize=512)(parse_rates)

@@ -18,7 +18,7 @@ from ..engine import process
 from ..limits.definition import Definition
 from ..limits.registry import limits_in_code
 from ..request import clients
-from ..rules import loader
+from ..rules import tables
 from ..rules.rule import DATABASE, SETTINGS, CompiledRule
 from ..rules.ruleset import EVERYONE, CompiledOverride, RuleSet
 from ..stores.base import Counter, StoreError
@@ -42,10 +42,10 @@ class Catalog:
     """Reads the database once, when it is made. Without one, it knows code and settings."""
 
     def __init__(self) -> None:
-        rows: loader.Rows = [], []
+        rows: tables.Rows = [], []
         self.problem = ""
         try:
-            rows = loader.read() if loader.available() else rows
+            rows = tables.read() if tables.available() else rows
         except DatabaseError as error:
             said = gettext(
                 "The database failed, so stored rules, overrides and users are left out: %s"

@@ -15,11 +15,12 @@ from ..checks import middleware_position
 from ..core.addresses import format_address, parse_address
 from ..core.errors import Invalid, blame, choose, gettext_noop
 from ..core.rates import Rate
-from ..engine import charges as plan
+from ..core.windows import Result
 from ..engine import process, responses
+from ..engine.charges import blocked, charges_for
 from ..engine.decision import Decision, whole_seconds
 from ..limits.definition import METHODS, Definition
-from ..limits.registry import limits_of
+from ..limits.views import limits_of
 from ..request import clients, routes
 from ..rules.exemptions import unless_exempt
 from ..rules.rule import CompiledRule
@@ -99,13 +100,13 @@ def make_request(path: str, method: str, address: str, username: str) -> WSGIReq
 
 
 def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
-    ruleset, decision = catalog.ruleset, Decision()
+    ruleset = catalog.ruleset
     matched = ruleset.matcher.match(request) if middleware_position() is not None else ()
     rules = unless_exempt(request, matched)
-    allowed_by, _, _ = ruleset.rule_on(request, rules)
-    limits = plan.apply_rules(request, rules, ruleset, decision)
+    allowed_by, blocks, limits = ruleset.rule_on(request, rules)
+    results: list[Result] = blocked(request, blocks)
     match = routes.resolve(request)
-    on_view = limits_of(match.func, request.method) if match else ()
+    on_view = dict.fromkeys(limits_of(match.func, request.method) if match else ())
 
     # Every rule that this path could meet, and why it does not if it does not.
     near, reasons = ruleset.matcher.near(request), {}
@@ -120,14 +121,16 @@ def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
     for limit in on_view:
         reasons[limit] = "method" if limit.methods and request.method not in limit.methods else ""
 
-    stopped = decision.refused
-    for limit in () if stopped else (*limits, *on_view):
+    stopped = Decision.of(results).refused
+    for limit in () if stopped or allowed_by else (*limits, *on_view):
         try:
-            charges = plan.charges_for(request, [limit], None, ruleset, decision)
+            charges = charges_for(request, [limit], None, ruleset)
         except Exception:  # a developer's function that wants more of a request than this has
             reasons[limit] = "function"
             continue
-        decision.add(charges, process.store().hit(charges, peek=True) if charges else [])
+        if charges:
+            results += zip(charges, process.store().hit(charges, peek=True), strict=True)
+    decision = Decision.of(results)
 
     findings = []
     for limit, reason in reasons.items():
@@ -158,14 +161,14 @@ def _applied(limit: Definition, rule: CompiledRule | None, decision: Decision) -
             limit.source,
             applies=True,
             why=why,
-            mode="watch" if window.group else "enforce",
+            mode="enforce" if window.enforced else "watch",
             rate=str(Rate(window.quota, window.period // 1000)) if counts else "",
             client=clients.display(client),
             used=used if counts else None,
             full=bool(wait),
             retry_after=whole_seconds(wait) if wait > 0 else None,
         )
-        for (window, client, _), (used, wait, _, _) in decision.entries()
+        for (window, client, _), (used, wait, _, _) in decision.results
         if window.name == limit.name
     ]
 

@@ -24,8 +24,7 @@ from ..core import ring
 from ..core.paths import PathPattern
 from ..core.rates import MAX_QUOTA, Rate, format_rates
 from ..core.windows import Charge, Verdict, Window, all_at_once
-from ..engine import charges as plan
-from ..engine.decision import Decision
+from ..engine.charges import plan_rules
 from ..limits.definition import COUNTS
 from ..request import clients
 from ..rules.exemptions import unless_exempt
@@ -197,13 +196,12 @@ def try_rules(lines: Iterable[Line], ruleset: RuleSet, path: PathPattern | None)
     @lru_cache(4096)
     def planned(address: str, request_line: str) -> tuple[tuple[Charge, ...], tuple[Charge, ...]]:
         """The block rules that match, and the charges."""
-        request, decision = _request(address, request_line), Decision()
+        request = _request(address, request_line)
         if not request.path or (path and not path.matches(request.path)):
             return (), ()
         rules = [rule for rule in ruleset.matcher.match(request) if rule in usable]
-        limits = plan.apply_rules(request, unless_exempt(request, rules), ruleset, decision)
-        blocks = tuple(decision.charges)
-        return blocks, tuple(plan.charges_for(request, limits, None, ruleset, Decision()))
+        _, blocks, charges = plan_rules(request, unless_exempt(request, rules), (), ruleset)
+        return tuple(charge for charge, _ in blocks), tuple(charges)
 
     wanted = (
         (second, (*found, status >= "400"))

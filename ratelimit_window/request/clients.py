@@ -6,6 +6,7 @@
     #9f86d081884c7d659a2f                  a secret value, as a keyed digest
     =bob                                   a revealed value, percent-encoded where unsafe
     192.0.2.7,=bob                         a key of several parts
+    192.0.2.7,preflight                    that client's CORS preflights
 
 No value can pass for another kind, or hold a character that means something to a store.
 """
@@ -19,6 +20,7 @@ from .. import conf
 from ..core.addresses import UNKNOWN, address_client, parse_address
 
 GLOBAL = "global"
+PREFLIGHT = "preflight"
 USER = "user:"
 SECRET = "#"
 REVEALED = "="
@@ -75,7 +77,7 @@ def display(client: str) -> str:
 def is_client(text: str) -> bool:
     """Is this a client as it is stored, rather than a value that stands for one?"""
     return len(text.encode(errors="replace")) <= MAX_BYTES and all(
-        part == GLOBAL
+        part in (GLOBAL, PREFLIGHT)
         or (part and part == of_address(part))
         or DIGEST.fullmatch(part)
         or (part.startswith((USER, REVEALED)) and not _UNSAFE.search(re.sub("[%~]", "", part)))

@@ -1,7 +1,7 @@
 """What the URLconf says, for code that runs before Django has resolved the request."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -22,9 +22,6 @@ _GENERIC_CALLS = {
     "partial_update": ("update",),
     "delete": ("destroy",),
 }
-
-# An API framework that hides the site's functions in its views adds a way to find them.
-unwrappers: list[Callable[[Any, str | None], Iterable[Any]]] = []
 
 
 class Route(NamedTuple):
@@ -53,8 +50,13 @@ def class_of(view: Any) -> Any:
     return getattr(view, "view_class", None) or getattr(view, "cls", None)
 
 
-def handler_names(view: Any, http_method: str | None) -> list[str]:
-    """The methods of a class view that answer this HTTP method, or any."""
+def attribute_of(view: Any, name: str) -> Any:
+    """Of the class behind a view function, as `as_view` or a viewset's action changed it."""
+    return getattr(view, "initkwargs", {}).get(name, getattr(class_of(view), name, ()))
+
+
+def handler_names(view: Any, http_method: str | None, surely: bool = False) -> list[str]:
+    """The methods of a class view that may, or `surely` do, answer this HTTP method or any."""
     if not (owner := class_of(view)):
         return []
     verb = (http_method or "").lower()
@@ -63,7 +65,8 @@ def handler_names(view: Any, http_method: str | None) -> list[str]:
     actions = getattr(view, "actions", None) or {}  # a REST framework viewset's
     names = [actions.get(each, each) for each in View.http_method_names if verb in ("", each)]
     if hasattr(owner, "get_serializer") and (actions or not hasattr(owner, "get_extra_actions")):
-        names += [inner for name in names for inner in _GENERIC_CALLS.get(name, ())]
+        callers = [n for n in names if not surely or _is_generic(getattr(owner, n, None))]
+        names += [inner for name in callers for inner in _GENERIC_CALLS.get(name, ())]
     return names
 
 
@@ -74,13 +77,29 @@ def functions_in(view: Any, http_method: str | None) -> Iterator[Any]:
         handler = getattr(class_of(view), name, None)
         if inspect.isfunction(handler) and handler.__module__ == "rest_framework.decorators":
             yield from inspect.getclosurevars(inspect.unwrap(handler)).nonlocals.values()
-    for unwrap in unwrappers:
-        yield from unwrap(view, http_method)
+    yield from (operation.view_func for operation in operations_of(view, http_method))
+
+
+def operations_of(view: Any, http_method: str | None = None) -> list[Any]:
+    """The operations of Ninja behind a view, which is a method of their owner or closes over it."""
+    view = inspect.unwrap(view)
+    if getattr(view, "__module__", None) != "ninja.operation":
+        return []
+    held = [cell.cell_contents for cell in getattr(view, "__closure__", None) or ()]
+    return [
+        operation
+        for owner in (getattr(view, "__self__", None), *held)
+        for operation in getattr(owner, "operations", ())
+        if not http_method or http_method in operation.methods
+    ]
 
 
 def walk() -> Iterator[Route]:
-    if getattr(settings, "ROOT_URLCONF", None):
-        yield from _walk(get_resolver().url_patterns, "", "")
+    from django.contrib.admindocs.views import extract_views_from_urlpatterns  # needs the apps
+
+    patterns = get_resolver().url_patterns if getattr(settings, "ROOT_URLCONF", None) else []
+    for view, pattern, namespaces, name in extract_views_from_urlpatterns(patterns):
+        yield Route(str(pattern), ":".join([*(namespaces or ()), name]) if name else "", view)
 
 
 @lru_cache(maxsize=1024)
@@ -96,11 +115,6 @@ def _resolve(resolver: URLResolver, path: str, language: str) -> ResolverMatch |
             return _resolve.__wrapped__(resolver, path, prefixed)
 
 
-def _walk(patterns: Iterable[Any], parent: str, namespace: str) -> Iterator[Route]:
-    for entry in patterns:
-        pattern = parent + str(entry.pattern).removeprefix("^")
-        if isinstance(entry, URLResolver):
-            inner = f"{namespace}{entry.namespace}:" if entry.namespace else namespace
-            yield from _walk(entry.url_patterns, pattern, inner)
-        else:
-            yield Route(pattern, namespace + entry.name if entry.name else "", entry.callback)
+def _is_generic(handler: object) -> bool:
+    modules = "rest_framework.generics", "rest_framework.mixins"
+    return getattr(handler, "__module__", None) in modules

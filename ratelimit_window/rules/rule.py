@@ -1,10 +1,8 @@
-"""Rules, from settings or the database: one shape, one validation, one matcher."""
+"""Rules, from settings or the database: one shape and one validation."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from datetime import date, datetime
-from functools import lru_cache
 from typing import Any
 
 from django.http import HttpRequest
@@ -12,12 +10,13 @@ from django.http.request import split_domain_port, validate_host
 from django.utils.timezone import get_default_timezone
 
 from ..core import clock
-from ..core.addresses import NetworkMap, parse_networks
+from ..core.addresses import parse_networks
 from ..core.errors import Invalid, blame, check_name, choose, gettext_noop
-from ..core.paths import PathMap, PathPattern
+from ..core.paths import PathPattern
+from ..core.windows import Window
 from ..limits.callables import Dotted
 from ..limits.definition import Definition, parse_methods
-from ..request import proxies, routes
+from ..request import routes
 from ..request.users import groups_of, signed_in_user
 
 ACTIONS = ("limit", "allow", "block")
@@ -81,6 +80,13 @@ class CompiledRule:
             (self.starts, self.expires, self.methods, self.host, self.networks, self.url_name)
         )
 
+    def block_window(self, mode: str) -> Window:
+        """What stands for a block rule among a request's results."""
+        watch = mode == "watch"
+        return Window(
+            self.name, 0, 1000, group=watch, watch=watch, forbids=True, advertised=not watch
+        )
+
     def dormant(self) -> str:
         """Which of its times keeps the rule out of force, or ""."""
         now = clock.now()
@@ -94,9 +100,9 @@ class CompiledRule:
             return "method"
         if self.networks and not in_networks:
             return "networks"
-        if self.host and not validate_host(_host_of(request), [self.host]):
+        if self.host and not validate_host(host_of(request), [self.host]):
             return "host"
-        if self.url_name and self.url_name != _url_name_of(request):
+        if self.url_name and self.url_name != url_name_of(request):
             return "url_name"
         return ""
 
@@ -117,7 +123,7 @@ class CompiledRule:
             if self.action != "limit":
                 if "rate" in given:
                     raise Invalid(gettext_noop("Only a rule whose action is limit has a rate."))
-                return Definition("0/s", mode=mode)  # never counted; it carries name and mode
+                return Definition(None, mode=mode)  # it carries the name and the mode
             if "rate" not in given:
                 raise Invalid(gettext_noop("A rule that limits needs a rate, such as 100/m."))
         arguments = {n: given[n] for n in (*LIMIT_FIELDS, *SETTINGS_ONLY) if n in given}
@@ -129,60 +135,6 @@ class CompiledRule:
                     message = gettext_noop("%(value)s names a function, which only code may do.")
                     raise Invalid(message, function.path)
         return limit
-
-
-class Matcher:
-    """Each rule is filed under one of its conditions, so a request meets few that miss."""
-
-    def __init__(self, rules: Iterable[CompiledRule]) -> None:
-        self.rules = list(rules)
-        self._paths = PathMap((rule.path, rule) for rule in self.rules if rule.path)
-        self._networks = NetworkMap((each, rule) for rule in self.rules for each in rule.networks)
-        self._has_networks = bool(self._networks)
-        self._url_names: dict[str, list[CompiledRule]] = defaultdict(list)
-        self._hosts: dict[str, list[CompiledRule]] = defaultdict(list)
-        self._rest: list[CompiledRule] = []
-        for rule in self.rules:
-            if rule.path or rule.networks:
-                continue
-            if rule.url_name:
-                self._url_names[rule.url_name].append(rule)
-            elif rule.host and not rule.host.startswith("."):
-                self._hosts[rule.host].append(rule)
-            else:
-                self._rest.append(rule)
-        self._only_paths = not (self._has_networks or self._url_names or self._hosts)
-        self._all_have_paths = all(rule.path for rule in self.rules)
-        self._remembered = lru_cache(maxsize=1024)(self._by_path)
-
-    def match(self, request: HttpRequest) -> Sequence[CompiledRule]:
-        """The rules whose conditions hold, except those on the user."""
-        path = request.path_info
-        if self._all_have_paths and self._paths.segments.isdisjoint(path.split("/")):
-            return ()
-        found, settled = (
-            self._remembered if len(path) <= routes.MAX_REMEMBERED_PATH else self._by_path
-        )(path)
-        if settled:
-            return found
-        near = self.near(request)
-        found = found + [rule for rule in near if not rule.path]
-        if self._url_names:
-            found += self._url_names.get(_url_name_of(request), ())
-        if self._hosts:
-            found += self._hosts.get(_host_of(request), ())
-        return [rule for rule in found if not rule.mismatch(request, rule in near)]
-
-    def near(self, request: HttpRequest) -> frozenset[CompiledRule]:
-        return self.around(proxies.address(request) if self._has_networks else None)
-
-    def around(self, address: bytes | None) -> frozenset[CompiledRule]:
-        """The rules that have a network with the address in it."""
-        return self._networks.get(address)
-
-    def _by_path(self, path: str) -> tuple[list[CompiledRule], bool]:
-        found = self._paths.get(path) + self._rest
-        return found, self._only_paths and (not found or all(rule.only_path for rule in found))
 
 
 def moment(value: object) -> int:
@@ -216,11 +168,11 @@ def _parse_host(value: object) -> str:
     return host
 
 
-def _host_of(request: HttpRequest) -> str:
+def host_of(request: HttpRequest) -> str:
     # get_host() would raise for a host that is not allowed, and Django does that itself.
     return split_domain_port(request._get_raw_host()[:300])[0]  # type: ignore[attr-defined]
 
 
-def _url_name_of(request: HttpRequest) -> str:
+def url_name_of(request: HttpRequest) -> str:
     match = routes.resolve(request)
     return match.view_name if match else ""

@@ -13,7 +13,8 @@ from ..core.rates import Rate, parse_rates
 from ..core.windows import Window
 from ..limits.definition import MODES, Definition, parse_name
 from ..request import clients
-from .rule import DATABASE, SETTINGS, CompiledRule, Matcher, moment
+from .matcher import Matcher
+from .rule import DATABASE, SETTINGS, CompiledRule, moment
 
 Row = Mapping[str, Any]
 

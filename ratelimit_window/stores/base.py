@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..core.rates import MAX_QUOTA
+from ..core.tasks import uninterrupted
 from ..core.windows import Charge, Refund, Verdict, Window, stopped_groups
 
 # Clients that start with this are the app's own bookkeeping, such as totals.
@@ -70,7 +71,10 @@ class Store(ABC):
 
     @abstractmethod
     def refund(self, refunds: Sequence[Refund]) -> None:
-        """Take each charge out of the slot of its stamp; do nothing if that slot has left."""
+        """Take each charge out of the slot of its stamp; do nothing if that slot has left.
+
+        A charge that is taken out lifts the counter's ban, which it helped to start.
+        """
 
     @abstractmethod
     def reset(self, counters: Sequence[tuple[Window, str]]) -> None:
@@ -92,10 +96,10 @@ class Store(ABC):
         """Describe the store. A problem goes in the answer and is not raised."""
 
     async def ahit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
-        return await asyncio.to_thread(self.hit, charges, peek)
+        return await uninterrupted(asyncio.to_thread(self.hit, charges, peek))
 
     async def arefund(self, refunds: Sequence[Refund]) -> None:
-        await asyncio.to_thread(self.refund, refunds)
+        await uninterrupted(asyncio.to_thread(self.refund, refunds))
 
     def probe(self) -> None:
         """Raise StoreError unless all of the store takes writes."""

@@ -58,7 +58,8 @@ class CacheStore(Store):
         for (window, client, cost), stamp in refunds:
             stem, pool = self._place(window, client)
             with pool.borrow() as cache:
-                _take_back(cache, f"{stem}{_number(stamp, window)}", cost)
+                if _take_back(cache, f"{stem}{_number(stamp, window)}", cost) and window.ban:
+                    cache.delete(stem + "ban")
 
     def reset(self, counters: Sequence[tuple[Window, str]]) -> None:
         for window, client in counters:
@@ -240,6 +241,8 @@ def _add(cache: BaseCache, key: str, amount: int, life: int) -> int:
     raise StoreError("it keeps nothing")
 
 
-def _take_back(cache: BaseCache, key: str, amount: int) -> None:
+def _take_back(cache: BaseCache, key: str, amount: int) -> bool:
     with contextlib.suppress(ValueError):  # the slot has left, or was reset
         cache.decr(key, amount)
+        return True
+    return False

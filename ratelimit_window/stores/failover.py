@@ -15,6 +15,7 @@ from dataclasses import replace
 from django.utils.translation import gettext
 
 from ..core import clock
+from ..core.tasks import uninterrupted
 from ..core.windows import UNAVAILABLE, Charge, Refund, Verdict, Window
 from .base import INTERNAL, PROBE, Counter, Status, Store, StoreError
 from .local import LocalStore
@@ -36,7 +37,7 @@ class Failover(Store):
         self.outage = ""
         self._policy = policy
         self._notify = notify
-        self._remote = primary.remote
+        self.remote = primary.remote
         self._spares = [LocalStore(self.options, private="the shared store is down")]
         if not isinstance(primary, LocalStore):
             self._spares.insert(0, LocalStore(self.options))
@@ -47,7 +48,7 @@ class Failover(Store):
     def hit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
         if not self.outage or self.primary.reachable(charges):
             try:
-                if not self._remote or peek:
+                if not self.remote or peek:
                     return self.primary.hit(charges, peek)
                 if self._refusals and (known := self._refusals.recall(charges)):
                     return known
@@ -60,7 +61,7 @@ class Failover(Store):
     async def ahit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
         if not self.outage or self.primary.reachable(charges):
             try:
-                if not self._remote or peek:
+                if not self.remote or peek:
                     return await self.primary.ahit(charges, peek)
                 if self._refusals and (known := self._refusals.recall(charges)):
                     return known
@@ -69,7 +70,7 @@ class Failover(Store):
             except StoreError as error:
                 if not self.outage:  # receivers of the signal may use the ORM
                     await asyncio.to_thread(self._trip, error)
-        return await asyncio.to_thread(self._hit_spare, charges, peek)
+        return await uninterrupted(asyncio.to_thread(self._hit_spare, charges, peek))
 
     def refund(self, refunds: Sequence[Refund]) -> None:
         for store, share in self._by_origin(refunds):
@@ -102,14 +103,14 @@ class Failover(Store):
 
     def status(self) -> Status:
         status = self.primary.status()
-        if status.problem and self._remote:
+        if status.problem and self.remote:
             self._trip(StoreError(status.problem))
-        if not self.outage or (self.options.observe and not self._remote):
+        if not self.outage or (self.options.observe and not self.remote):
             return status
         per_host = gettext("Until it is back, limits are counted per host.")
         per_process = gettext("Until it is back, limits are counted per process.")
         note = {
-            "local": per_host if self._remote else per_process,
+            "local": per_host if self.remote else per_process,
             "allow": gettext("Until it is back, requests pass uncounted."),
             "deny": gettext("Until it is back, limited requests get 503."),
         }[self._policy]
@@ -136,7 +137,7 @@ class Failover(Store):
             store.close()
 
     def _in_use(self) -> Store:
-        return self._spares[0] if self.outage and self._remote else self.primary
+        return self._spares[0] if self.outage and self.remote else self.primary
 
     def _learn(
         self, charges: Sequence[Charge], asked: int, verdicts: list[Verdict]
@@ -158,7 +159,7 @@ class Failover(Store):
         policies = [window.on_store_error or self._policy for window, _, _ in charges]
         verdicts: list[Verdict] = [(0, 0, 0, 0)] * len(charges)
         for position, policy in enumerate(policies):
-            if policy == "deny" and not charges[position][0].group:
+            if policy == "deny" and charges[position][0].enforced:
                 verdicts[position], peek = (0, UNAVAILABLE, 0, 0), True
         counted = [position for position, policy in enumerate(policies) if policy == "local"]
         for origin, spare in enumerate(self._spares if counted else (), 1):
@@ -170,7 +171,7 @@ class Failover(Store):
         return verdicts
 
     def _by_origin(self, refunds: Sequence[Refund]) -> list[tuple[Store, list[Refund]]]:
-        self._refusals.clear()  # one of them may have room now
+        self._refusals.forget(charge for charge, _ in refunds)  # they may have room now
         stores = self.primary, *self._spares
         shares: dict[Store, list[Refund]] = {}
         for charge, stamp in refunds:

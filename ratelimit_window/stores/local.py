@@ -11,11 +11,12 @@ from typing import Any, TypeVar
 
 from django.utils.translation import gettext
 
+from ..core import clock
 from ..core.errors import gettext_noop
 from ..core.windows import Charge, Refund, Verdict, Window
 from . import files, layout
 from .base import Counter, Status, Store, StoreError, StoreOptions
-from .mapping import CAN_SHARE, Busy, Mapping, Retired, flock, pauses, quick_flock
+from .mapping import CAN_SHARE, TRY_LOCK, UNLOCK, Busy, Mapping, Retired, flock, pauses, quick_flock
 from .table import Table
 
 T = TypeVar("T")
@@ -43,11 +44,22 @@ class LocalStore(Store):
 
     def hit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
         mapping = self._mapping
-        if mapping is not None and monotonic() < self._inspect_at:
+        if mapping and len(charges) == 1 and monotonic() < self._inspect_at:
+            # The usual case: `Mapping.run` written out, to spare two calls.
+            descriptor = mapping.descriptor
+            lock = quick_flock if get_ident() == self._main_thread else flock
             try:
-                lock = quick_flock if get_ident() == self._main_thread else flock
-                return mapping.run(Table.hit, charges, peek, lock)
-            except (Busy, Retired, OSError):
+                if descriptor < 0:
+                    with mapping.mutex:
+                        return [mapping.table.hit_one(charges[0], clock.now(), peek)]
+                if os.lseek(descriptor, 0, 2) == mapping.size:
+                    with mapping.mutex:
+                        try:
+                            if not lock(descriptor, TRY_LOCK) and mapping.table.memory[0]:
+                                return [mapping.table.hit_one(charges[0], clock.now(), peek)]
+                        finally:
+                            lock(descriptor, UNLOCK)
+            except OSError:
                 pass
         return self._run(Table.hit, charges, peek)
 

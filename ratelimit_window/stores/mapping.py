@@ -46,9 +46,9 @@ class Mapping:
         self.table = Table(memory)
         self.path = path
         self._memory = memory
-        self._size = len(memory)
-        self._descriptor = descriptor
-        self._mutex = threading.Lock()
+        self.size = len(memory)
+        self.descriptor = descriptor
+        self.mutex = threading.Lock()
         if path:
             self._closer = weakref.finalize(self, os.close, descriptor)
             self._closer.atexit = False
@@ -66,13 +66,13 @@ class Mapping:
 
         Always two arguments, because a call with *args takes several times as long.
         """
-        descriptor = self._descriptor
+        descriptor = self.descriptor
         if descriptor < 0:
-            with self._mutex:
+            with self.mutex:
                 return operation(self.table, first, second)
-        if lseek(descriptor, 0, 2) != self._size:  # touching a shortened file is SIGBUS
+        if lseek(descriptor, 0, 2) != self.size:  # touching a shortened file is SIGBUS
             raise Retired
-        with self._mutex:
+        with self.mutex:
             try:
                 if lock(descriptor, TRY_LOCK):
                     raise Busy
@@ -86,7 +86,7 @@ class Mapping:
         """For `run`: retire a file that was deleted, replaced or overwritten."""
         header = self._memory[: len(table.header)]
         with contextlib.suppress(OSError):
-            same = self.path and os.path.samestat(self.path.stat(), os.fstat(self._descriptor))
+            same = self.path and os.path.samestat(self.path.stat(), os.fstat(self.descriptor))
             if same and header == table.header:
                 return
         self.retire()
@@ -98,7 +98,7 @@ class Mapping:
 
     def touch(self) -> None:
         with contextlib.suppress(OSError):
-            os.utime(self._descriptor)
+            os.utime(self.descriptor)
 
     def close(self) -> None:
         # A copy of the descriptor in a child would keep a killed parent's lock held.

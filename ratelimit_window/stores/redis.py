@@ -1,6 +1,5 @@
 """The cache store on Redis: one call of ring.lua for all the limits of a request."""
 
-import asyncio
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
@@ -56,7 +55,7 @@ class RedisStore(Store):
     async def ahit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
         reply = await self._arun(b"peek" if peek else b"hit", *self._encode(charges))
         if reply is None:
-            return await asyncio.to_thread(self.hit, charges, peek)
+            return await super().ahit(charges, peek)
         return list(_VERDICT.iter_unpack(reply))
 
     def refund(self, refunds: Sequence[Refund]) -> None:
@@ -64,7 +63,7 @@ class RedisStore(Store):
 
     async def arefund(self, refunds: Sequence[Refund]) -> None:
         if await self._arun(b"refund", *self._encode_refunds(refunds)) is None:
-            await asyncio.to_thread(self.refund, refunds)
+            await super().arefund(refunds)
 
     def reset(self, counters: Sequence[tuple[Window, str]]) -> None:
         keys = [self._key(*counter) for counter in counters]

@@ -14,6 +14,7 @@ from redis import Connection, ConnectionPool, RedisError, ResponseError, SSLConn
 from redis.exceptions import AskError, MovedError
 from redis.sentinel import SentinelManagedConnection
 
+from ..core.tasks import uninterrupted
 from .base import StoreError
 
 _MAX_IDLE = 64
@@ -95,11 +96,11 @@ class Node:
         loop.add_reader(descriptor, settle, True)
         ready = False
         try:
-            ready = await answered
+            ready = await uninterrupted(answered)
         finally:
             timer.cancel()
             loop.remove_reader(descriptor)
-            if not ready:  # timed out or cancelled: the reply must reach no one else
+            if not ready:  # timed out: the reply must reach no one else
                 connection.disconnect()
         if not ready:
             raise self.fail("Timeout reading from socket")

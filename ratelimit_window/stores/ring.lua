@@ -143,7 +143,7 @@ elseif operation == 'refund' then
       end
     end
     if given > 0 then
-      ring.total = max(ring.total - given, ring.count)
+      ring.total, ring.banned = max(ring.total - given, ring.count), 0
       save(KEYS[i], ring)
     end
   end

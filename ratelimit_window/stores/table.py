@@ -50,10 +50,7 @@ class Table:
         self._checksums: dict[str, int] = {}
 
     def hit(self, charges: Sequence[Charge], peek: bool) -> list[Verdict]:
-        now = clock.now()
-        if len(charges) == 1:
-            return [self._hit(charges[0], now, peek)]
-        return all_at_once(self._hit, charges, now, peek) if charges else []
+        return all_at_once(self.hit_one, charges, clock.now(), peek) if charges else []
 
     def refund(self, refunds: Sequence[Refund], _: None) -> None:
         for (window, client, cost), stamp in refunds:
@@ -62,7 +59,7 @@ class Table:
                 ring.refund(buffer, 0, window.period, stamp, cost)
             elif way >= 0:
                 ring.refund(self.memory, self._ring_at(way), window.period, stamp, cost)
-                used, wait = self._hit((window, client, 0), clock.now(), True)[:2]
+                used, wait = self.hit_one((window, client, 0), clock.now(), True)[:2]
                 if used < window.quota and not wait:
                     self._worths[way] = self._worths[way] >> 8 << 8 | min(used, _BUSY)
 
@@ -113,7 +110,7 @@ class Table:
             if worth >> 8 > now and (way := self._vacate(old._fingerprints[source], now)) >= 0:
                 self._take(way, old, source)
 
-    def _hit(self, charge: Charge, now: int, peek: bool) -> Verdict:
+    def hit_one(self, charge: Charge, now: int, peek: bool) -> Verdict:
         window, client, cost = charge
         key = window.prefix + client
         way, fingerprint, at = self._places.get(key, _NOWHERE)
@@ -158,7 +155,7 @@ class Table:
         if len(self._homeless) >= _MAX_PLACES:
             del self._homeless[next(iter(self._homeless))]
         if buffer and ring.hit(buffer, 0, now, window, cost, True)[:2] == (0, 0):
-            return self._hit(charge, now, False)  # nothing to lose: try the table again
+            return self.hit_one(charge, now, False)  # nothing to lose: try the table again
         self._homeless[key] = buffer = buffer or bytearray(ring.SIZE)
         return ring.hit(buffer, 0, now, window, cost, False)
 

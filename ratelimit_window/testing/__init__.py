@@ -3,7 +3,6 @@
 import unittest
 from collections.abc import Mapping
 from datetime import timedelta
-from functools import partial
 from typing import Any, Self
 
 from django.test.runner import DiscoverRunner, ParallelTestSuite, RemoteTestResult, RemoteTestRunner
@@ -11,18 +10,16 @@ from django.test.utils import TestContextDecorator
 
 from ..core import clock
 from ..core.errors import check_name
-from ..core.rates import Rate, parse_duration, parse_rates
-from ..engine import process
-from ..limits.definition import Definition
+from ..core.rates import parse_duration, parse_rates
 from ..limits.registry import limits_in_code
-from ..rules.ruleset import Row, RuleSet
+from .process import EVERY_LIMIT, isolated
 
 __all__ = ["Runner", "advance", "ratelimits", "reset"]
 
 
 def reset() -> None:
     """Forget every counter, ban and total."""
-    process.stop(new_counters=True)
+    isolated.reset()
 
 
 def advance(duration: str | float | timedelta) -> None:
@@ -51,7 +48,7 @@ class ratelimits(TestContextDecorator):  # noqa: N801 - used like override_setti
         self._outer: list[Any] = []
 
     def enable(self) -> Self:
-        self._outer.append((clock.now, process.compile_rules))
+        self._outer.append((clock.now, isolated.loader.forced))
         reset()
         advance(0)
         try:
@@ -65,7 +62,7 @@ class ratelimits(TestContextDecorator):  # noqa: N801 - used like override_setti
         return self
 
     def disable(self) -> None:
-        clock.now, process.compile_rules = self._outer.pop()
+        clock.now, isolated.loader.forced = self._outer.pop()
         reset()
 
     def __enter__(self) -> Self:  # type: ignore[override]
@@ -73,44 +70,16 @@ class ratelimits(TestContextDecorator):  # noqa: N801 - used like override_setti
 
     def set(self, name: str, rate: str | None) -> None:
         """Give a limit another rate from now on. Its count is kept."""
-        check_name(name, [*limits_in_code(), *process.get().ruleset.rules])
-        _force(name, parse_rates(rate) if rate else ())
+        check_name(name, [*limits_in_code(), *isolated.get().loader.ruleset.rules])
+        isolated.force({**isolated.loader.forced, name: parse_rates(rate) if rate else ()})
 
     def off(self) -> None:
-        _force(_EVERY, ())
-
-
-_EVERY = "*"
-
-
-class _Everything(dict[str, Any]):
-    def __contains__(self, name: object) -> bool:
-        return True
-
-
-class _Forced(RuleSet):
-    def __init__(self, forced: Mapping[str, tuple[Rate, ...]], *rows: list[Row]) -> None:
-        super().__init__(*rows)
-        self.overrides = _Everything(self.overrides)  # so that requests ask `terms`
-        self._forced = forced
-
-    def terms(self, limit: Definition, client: str) -> tuple[tuple[Rate, ...], str]:
-        rates, mode = super().terms(limit, client)
-        forced = self._forced.get(limit.name, self._forced.get(_EVERY))
-        if forced is None:
-            return rates, mode
-        return forced, mode if forced else "off"
-
-
-def _force(name: str, rates: tuple[Rate, ...]) -> None:
-    [earlier] = getattr(process.compile_rules, "args", [{}])
-    process.compile_rules = partial(_Forced, earlier | {name: rates})
-    process.recompile()
+        isolated.force({**isolated.loader.forced, EVERY_LIMIT: ()})
 
 
 def start_test() -> None:
     """What the runner and the pytest plugin do before each test."""
-    clock.now, process.compile_rules = clock.real, RuleSet
+    clock.now, isolated.loader.forced = clock.real, {}
     reset()
 
 

@@ -86,13 +86,16 @@ def test_a_handler_of_api_view_may_be_wrapped(serve):
 
 
 @pytest.mark.parametrize("outer", ["throttle", "ip", "user"])
-def test_retry_after_covers_the_limit_on_a_generic_views_method(serve, client, ratelimits, outer):
+def test_a_refusal_on_a_generic_views_method_spares_the_outer_limit(
+    serve, client, ratelimits, outer
+):
     if outer != "throttle":
         Rule.objects.create(name="outer", rate="1/m", key=outer)
     serve(a=signup(ratelimit("1/h"), Throttle("1/m") if outer == "throttle" else RuleThrottle))
     client.post("/a/")
-    assert client.post("/a/")["Retry-After"] == "3600"
-    ratelimits.advance("1h")
+    ratelimits.advance("1m")
+    assert [client.post("/a/")["Retry-After"] for _ in range(2)] == ["3540"] * 2
+    ratelimits.advance("59m")
     assert statuses("/a/", 2, method="post") == [200, 429]
 
 

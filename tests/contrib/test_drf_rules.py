@@ -124,4 +124,4 @@ def test_the_checks_report_a_misconfigured_api(settings, serve):
     assert sorted(problems()) == ["E007", "W006"]
     assert "ratelimit_window.contrib.drf.RuleThrottle" in problems()["W006"]
     serve(a=api(drf.ScopedRateThrottle, throttle_scope="missing"))
-    assert "no scope 'missing'" in problems()["E001"]
+    assert "rate set for 'missing' scope" in problems()["E001"]

@@ -46,15 +46,25 @@ def test_a_refusal_by_the_view_spares_the_middlewares_limit(each_store, configur
     assert used() == {("site", ME): 3, ("view", ME): 3}
 
 
-@pytest.mark.parametrize("outer", ["stacked", "apart", "middleware"])
-def test_the_longest_wait_is_given_and_named(ratelimits, configure, serve, client, view, outer):
+@pytest.mark.parametrize("outer", ["apart", "middleware"])
+def test_a_limit_that_was_not_reached_gives_its_wait_to_the_retry(
+    ratelimits, configure, serve, client, view, outer
+):
     limited = ratelimit("1/1440s", name="long")(view)
     if outer == "middleware":
         configure(LIMITS=[{"name": "short", "rate": "1/38s"}])
     else:
-        limited = never_cache(limited) if outer == "apart" else limited
-        limited = ratelimit("1/38s", name="short")(limited)
+        limited = ratelimit("1/38s", name="short")(never_cache(limited))
     serve(a=limited)
+    client.get("/a/")
+    for wait in 38, 1402:
+        assert client.get("/a/")["Retry-After"] == str(wait)
+        ratelimits.advance(wait)
+    assert statuses("/a/", 1) == [200]
+
+
+def test_the_longest_wait_is_given_and_named(ratelimits, serve, client, view):
+    serve(a=ratelimit("1/38s", name="short")(ratelimit("1/1440s", name="long")(view)))
     client.get("/a/")
     ratelimits.advance(19)
     response = client.get("/a/")

@@ -36,10 +36,10 @@ def test_only_the_chosen_methods_are_limited(serve, method, limited):
 
 
 @pytest.mark.django_db
-def test_a_preflight_is_free_but_other_options_count(serve):
+def test_preflights_have_a_quota_of_their_own_and_other_options_count(serve):
     serve(a=ratelimit("1/m")(ok), b=ratelimit("1/m")(ok))
     cors = {"Origin": "https://example.com", "Access-Control-Request-Method": "POST"}
-    assert statuses("/a/", 2, method="options", headers=cors) == [200, 200]
+    assert statuses("/a/", 2, method="options", headers=cors) == [200, 429]
     assert statuses("/a/", 1, method="post") == [200]
     assert statuses("/a/", 1, method="options", headers=cors, data="work") == [429]
     assert statuses("/a/", 1, method="options", headers=cors | {"Authorization": "x"}) == [429]

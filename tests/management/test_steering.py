@@ -4,7 +4,7 @@ import pytest
 from django.core.management import CommandError
 
 from ratelimit_window import Limit, ratelimit
-from ratelimit_window.limits import definition
+from ratelimit_window.limits import registry
 from ratelimit_window.models import Override, Rule
 from tests.support.calls import brief, command, data, ok, remarks, used
 
@@ -38,7 +38,7 @@ def test_set_and_import_warn_of_changes_that_will_not_work_as_expected(serve, tm
 def test_a_limit_of_another_process_is_known_by_its_counters():
     sms = Limit("1/h", name="sms")
     sms.hit("555")
-    del definition.in_code["sms"]
+    del registry._named["sms"]
     assert "sms" in [each["name"] for each in data("list")]
     command("set", "sms", "--rate", "2/h", "--client", "555")
     assert sms.hit("555")

@@ -13,7 +13,7 @@ from django.db import IntegrityError, OperationalError, transaction
 
 from ratelimit_window import Limit
 from ratelimit_window.models import Override, Rule
-from ratelimit_window.rules import loader
+from ratelimit_window.rules import tables
 from tests.support.calls import command, statuses
 
 pytestmark = pytest.mark.django_db
@@ -106,7 +106,7 @@ def test_rules_and_overrides_are_never_read_from_a_replica(settings):
 
 
 def test_the_command_says_when_it_cannot_read_the_rules(monkeypatch):
-    monkeypatch.setattr(loader, "read", Mock(side_effect=OperationalError("gone")))
+    monkeypatch.setattr(tables, "read", Mock(side_effect=OperationalError("gone")))
     for words in ["list"], ["explain", "/"], ["show", "ann"]:
         command(*words, stderr=(errors := StringIO()))
         assert "overrides and users are left out: gone" in errors.getvalue()

@@ -51,6 +51,6 @@ def test_watching_leaves_a_large_upload_unread(settings, rules, serve, client):
     assert client.post("/a/", {"k": "x", "file": BytesIO(bytes(5000))}).status_code == 200
 
     serve(a=csrf_exempt(ok))
-    Override.objects.create(limit=next(iter(process.get().ruleset.rules)), mode="enforce")
+    Override.objects.create(limit=next(iter(process.get().loader.ruleset.rules)), mode="enforce")
     padded = ({"k": "x", "file": BytesIO(bytes(5000))} for _ in range(2))
     assert [client.post("/a/", each).status_code for each in padded] == [200, 429]

@@ -5,7 +5,7 @@ from typing import Any
 from django.apps import apps
 from django.db.models.signals import post_save, pre_save
 
-from ..models import Rule
+from .models import Rule
 
 
 def follow_renamed_groups() -> None:

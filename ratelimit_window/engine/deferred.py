@@ -1,29 +1,27 @@
-"""REST framework and Ninja authenticate inside the view, after every middleware.
+"""Rules that wait for an API framework to authenticate.
 
-So on a view that has one of our throttles, the middleware leaves the rules that depend on
-the user to that throttle.
+REST framework and Ninja do that inside the view, after every middleware. So on a view that has
+one of our throttles, the middleware leaves the rules that depend on the user until then.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from ..engine import process
+from ..limits.views import is_throttled
 from ..request import routes
 from ..rules.exemptions import unless_exempt
 from ..rules.rule import CompiledRule
-
-# Each framework in use adds a function of (view, HTTP method): will a throttle of ours run?
-throttled: list[Callable[[Any, str], bool]] = []
+from . import process
 
 
 def defer(request: Any, rules: Sequence[CompiledRule]) -> Sequence[CompiledRule]:
     """The rules to apply now. The others wait on the request."""
     request._ratelimit_deferred = ()
-    if not throttled or not (later := [rule for rule in rules if rule.needs_user]):
+    if not (later := [rule for rule in rules if rule.needs_user]):
         return rules
     match = routes.resolve(request)
     target = match or routes.resolve(request, append_slash=True)
-    if not target or not any(test(target.func, request.method) for test in throttled):
+    if not target or not is_throttled(target.func, request.method):
         return rules
     if not match:  # APPEND_SLASH will send it back, and its user is charged when it returns
         return [rule for rule in rules if rule not in later]
@@ -33,20 +31,13 @@ def defer(request: Any, rules: Sequence[CompiledRule]) -> Sequence[CompiledRule]
     return [rule for rule in rules if rule not in later]
 
 
-def take_deferred(request: Any, all_rules: bool = False) -> Sequence[CompiledRule]:
+def take(request: Any, all_rules: bool = False) -> Sequence[CompiledRule]:
     """Each rule is handed out once. With `all_rules`, also stand in for a missing middleware."""
     rules: Sequence[CompiledRule] | None = getattr(request, "_ratelimit_deferred", None)
     if rules is None and not all_rules:
         return ()
     request._ratelimit_deferred = ()
-    if rules is None and (
-        rules := (process.current or process.get()).ruleset.matcher.match(request)
-    ):
-        return unless_exempt(request, rules)
+    if rules is None:
+        matched = (process.current or process.get()).loader.ruleset.matcher.match(request)
+        return matched and unless_exempt(request, matched)
     return rules
-
-
-def name_some(names: Sequence[str]) -> str:
-    """For a check's message."""
-    unique = list(dict.fromkeys(names))
-    return ", ".join(unique[:3]) + (f" and {len(unique) - 3} more" if len(unique) > 3 else "")

@@ -13,13 +13,15 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError
 from django.utils.module_loading import import_string
 
-from . import conf
-from .core.errors import Invalid, blame
-from .limits.callables import check_signature
-from .limits.registry import limits_in_code, limits_of
-from .request import routes
-from .rules.ruleset import settings_rules
-from .stores.choice import cache_kind, store_class
+from .. import conf
+from ..core.errors import Invalid, blame
+from ..limits.callables import check_signature
+from ..limits.registry import limits_in_code
+from ..limits.views import limits_of as limits_of
+from ..request import routes as routes
+from ..rules.ruleset import settings_rules
+from ..stores.choice import cache_kind, store_class
+from . import views
 
 MIDDLEWARE = "ratelimit_window.middleware.RateLimitMiddleware"
 _AUTHENTICATION = "django.contrib.auth.middleware.AuthenticationMiddleware"
@@ -41,10 +43,16 @@ _DJANGO_RATELIMIT = {
 def check_setup(**kwargs: Any) -> list[CheckMessage]:
     try:
         settings_rules()
-        limits_in_code()
+        views.check_throttles()
     except ImproperlyConfigured as error:
         return [Error(str(error), id="ratelimit_window.E001")]
-    return [*_store(), *_limits(), *_url_keys(), *_middleware(), *_frameworks(), *_old_settings()]
+    return [
+        *_store(),
+        *_limits(),
+        *_middleware(),
+        *views.check(middleware_position() is not None),
+        *_old_settings(),
+    ]
 
 
 @checks.register("ratelimit", checks.Tags.security, deploy=True)
@@ -65,7 +73,7 @@ def check_proxies(**kwargs: Any) -> list[CheckMessage]:
 @checks.register(checks.Tags.database)
 def check_groups(databases: Sequence[str] | None = None, **kwargs: Any) -> list[CheckMessage]:
     """Runs with `migrate` and `check --database`."""
-    from .models import group_names
+    from ..models import group_names
 
     try:
         rules = [rule for rule in settings_rules() if rule.group and databases]
@@ -138,23 +146,6 @@ def _limits() -> Iterator[CheckMessage]:
             yield Error(f"{conf.SETTING}: {error}", id="ratelimit_window.E003")
 
 
-def _url_keys() -> Iterator[CheckMessage]:
-    """A url: key that names no argument of any of its URLs would quietly count by address."""
-    patterns: dict[tuple[str, str], str] = {}
-    for route in routes.walk():
-        for limit in limits_of.__wrapped__(route.view):
-            for part in limit.key.parts:
-                if part.kind == "url":
-                    place = limit.name, part.text.removeprefix("url:")
-                    patterns[place] = patterns.get(place, "") + route.pattern
-    for (name, argument), pattern in patterns.items():
-        if f"<{argument}>" not in pattern and f":{argument}>" not in pattern:
-            yield Caution(
-                f"Limit {name!r} is keyed by url:{argument}, but its URL has no such argument.",
-                id="ratelimit_window.W005",
-            )
-
-
 def _middleware() -> Iterator[CheckMessage]:
     ours, authentication = map(middleware_position, (MIDDLEWARE, _AUTHENTICATION))
     rules = settings_rules()
@@ -173,19 +164,6 @@ def _middleware() -> Iterator[CheckMessage]:
             hint="Move RateLimitMiddleware below AuthenticationMiddleware.",
             id="ratelimit_window.E006" if needs_user else "ratelimit_window.W004",
         )
-
-
-def _frameworks() -> Iterator[CheckMessage]:
-    # By now the URLconf has imported each framework that the site uses.
-    has_rules = middleware_position(MIDDLEWARE) is not None
-    if "rest_framework.views" in sys.modules:
-        from .frameworks import drf
-
-        yield from drf.check(has_rules)
-    if "ninja" in sys.modules:
-        from .frameworks import ninja
-
-        yield from ninja.check(has_rules)
 
 
 def _old_settings() -> Iterator[CheckMessage]:

@@ -1,0 +1,197 @@
+"""One request's passage through one decorator, throttle or middleware, and its charges."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.contrib.auth.signals import user_logged_in
+from django.http.response import HttpResponseBase
+
+from ..core.windows import Charge, Refund, Result, Verdict
+from ..limits.definition import COUNTS, Definition
+from ..limits.keys import UrlKwargs
+from ..rules.rule import CompiledRule
+from . import bans, floods, headers, nesting
+from .charges import charges_for, plan_rules
+from .decision import Decision, merge
+from .process import Limiter
+
+_OWN_COUNTS = (*COUNTS.values(), bans.never)
+
+
+class Layer:
+    """Making one plans its `charges`. The caller asks the store, then calls `record`.
+
+    `target` is the function that the layer wraps, the class view that it is part of, or
+    `nesting.ROUTED`. The limits declared there tell whether the request has reached the view.
+
+    The caller of an `advisory` layer may ignore its refusal, as a view of REST framework may.
+    If it does not, it calls `stop`.
+    """
+
+    outer: Sequence["Layer"] = ()  # the layers that were open when this one began
+    inner: Sequence["Layer"] = ()  # those that began while this one was open
+    results: Sequence[Result] = ()
+    postponed: Sequence[Charge] = ()  # left for a layer further in to make: see floods.py
+    collected: Sequence["Layer"] = ()  # outer layers whose postponed charges this one makes
+    exempt = False  # an allow rule matched, here or further out
+    conditional = False  # whether a charge counts depends on the response
+    refused = False
+    stopped = False  # the request went no further than this layer
+    refusal: Any = None  # the response that it stopped with
+    hung_up = False
+    cancelled = False  # the client hung up before the view was reached
+    passed = True  # until the request turns out to have been refused
+
+    def __init__(
+        self,
+        limiter: Limiter,
+        request: Any,
+        limits: Sequence[Definition],
+        rules: Sequence[CompiledRule],
+        target: object,
+        url_kwargs: UrlKwargs,
+        advisory: bool = False,
+    ) -> None:
+        self.limiter, self.limits, self.target, self.advisory = limiter, limits, target, advisory
+        self.request = request
+        # REST framework's wrapper reads the attributes of Django's request, but sets none.
+        self.http_request = http_request = getattr(request, "_request", request)
+        if outer := getattr(http_request, "_ratelimit_layers", None):
+            self.outer = tuple(outer)
+            self.exempt = outer[-1].exempt
+
+        ruleset = limiter.loader.ruleset
+        charges: Sequence[Charge] = ()
+        if rules and not self.exempt:
+            self.exempt, self.results, charges = plan_rules(request, rules, limits, ruleset)
+        elif not self.exempt:
+            charges = charges_for(request, limits, url_kwargs, ruleset)
+        for window, _, _ in charges:
+            if window.counts:
+                self.conditional = True
+                charges = bans.with_running_counts(charges)
+                break
+        self.charges = charges
+        if outer:
+            nesting.share_counters(self)
+        if outer or limiter.floods:
+            floods.postpone_or_collect(self)
+
+    def record(self, verdicts: Sequence[Verdict]) -> None:
+        """Take the store's answer, join the request's open layers, and set `request.ratelimit`."""
+        request = self.http_request
+        results = [*self.results, *zip(self.charges, verdicts)]  # noqa: B905 - `strict` is slow
+        limited = False
+        for (window, _, _), (_, wait, _, _) in results:
+            if wait and not window.watch:
+                limited = True
+                self.refused = self.refused or window.enforced
+        self.results = results = bans.without_unconfirmed(results) if limited else results
+        if self.collected:
+            floods.hand_back(self)
+
+        for layer in self.outer:
+            layer.inner = [*layer.inner, self]
+            # In this order, a layer that is being cancelled in another thread either sees this
+            # one or is seen by it.
+            self.refused = self.refused or layer.cancelled
+        if self.refused and not self.advisory:
+            self.stop()
+        request.__dict__.setdefault("_ratelimit_layers", []).append(self)
+
+        if (earlier := getattr(request, "ratelimit", None)) is not None:
+            results = merge(earlier._results, results, nested=bool(self.outer))
+            limited = limited or request.limited
+        request.ratelimit = decision = Decision()
+        decision._results, request.limited = results, limited
+
+    def stop(self) -> None:
+        self.stopped, self.passed = True, False
+
+    def cancel(self) -> None:
+        """The client has hung up. A sync view goes on in its thread, unless it is stopped here."""
+        self.hung_up = True
+        if not nesting.reached_view(self):
+            self.cancelled = True
+            self.cancelled = not nesting.reached_view(self)  # it may have got there meanwhile
+
+    def settle(self, response: Any) -> Sequence[Refund]:
+        """Count the request, write its headers, and say which charges to give back.
+
+        All are given back if a refusal comes back to this layer, or if the request was refused
+        or cancelled before it reached the view. `response` is None if there is none.
+        """
+        request, limiter = self.http_request, self.limiter
+        refunds: Sequence[Refund] = ()
+        if (
+            self.stopped
+            or self.cancelled
+            or (self.inner and nesting.refused_inside(self, response))
+        ):
+            self.passed = False
+            refunds = self.take_back(self.results)
+            if refunds or self.postponed:
+                floods.note_refusal(self)
+        elif self.conditional:
+            refunds = self.take_back(self._not_counted(response))
+
+        if len(self.results) == 1 and self.results[0][1][3]:  # the usual case: one charge, made
+            limiter.totals.admitted[self.results[0][0][0].name] += 1
+        elif self.results:
+            limiter.report(self.results, self.passed)
+        if not self.cancelled:  # or it stays open, to stop the layers that are still to come
+            request._ratelimit_layers.remove(self)
+        if not self.outer and (style := limiter.conf.headers):
+            headers.add(request, response, request.ratelimit._results, style)
+        return refunds
+
+    def take_back(self, results: Sequence[Result]) -> list[Refund]:
+        """Strike these charges from the request's figures. The caller tells the store."""
+        refunds = [(charge, verdict[3]) for charge, verdict in results if verdict[3]]
+        if refunds:
+            undone = {c: (v[0] - c[2], v[1], v[2], 0) for c, v in results if v[3]}
+            self.results = [(c, undone.get(c, v)) for c, v in self.results]
+            request = self.http_request
+            request.ratelimit = Decision.of(merge(request.ratelimit._results, [*undone.items()]))
+        return refunds
+
+    def decision(self) -> Decision:
+        """Over this layer and those around it."""
+        return Decision.of([each for layer in (*self.outer, self) for each in layer.results])
+
+    def pardon(self) -> None:
+        """Let a refused request through after all, free of every limit."""
+        self.results, self.http_request.ratelimit = (), Decision.of(())
+        self.refused = self.stopped = self.http_request.limited = False
+        self.exempt = self.passed = True
+
+    def asks_site_code(self, response: Any) -> bool:
+        """Would `settle` call a `count` function of the site's?"""
+        functions = (charge[0].counts for charge, _ in self.results)
+        return response is not None and any(each not in _OWN_COUNTS for each in functions)
+
+    def _not_counted(self, response: Any) -> list[Result]:
+        """The results of the limits whose `count` leaves this request out."""
+        if self.outer and not isinstance(response, HttpResponseBase | None):
+            # An operation of Ninja returns data. The layer around it will see the response.
+            around = self.outer[-1]
+            around.results, around.conditional = [*around.results, *self.results], True
+            self.results = ()
+        functions = {charge[0].counts for charge, verdict in self.results if verdict[3]}
+        left_out = [each for each in functions if each and not self._counts(each, response)]
+        return [each for each in self.results if each[0][0].counts in left_out]
+
+    def _counts(self, function: Any, response: Any) -> object:
+        if response is not None or function is bans.never:
+            return function(self.request, response)
+        # With no response to judge, a request counts. But hanging up is not an error.
+        return function(self.request, None) if self.hung_up and function in _OWN_COUNTS else True
+
+
+def _note_login(request: Any = None, **kwargs: Any) -> None:
+    request = getattr(request, "_request", request)
+    if getattr(request, "_ratelimit_layers", None):
+        request._ratelimit_signed_in = True
+
+
+user_logged_in.connect(_note_login)

@@ -1,0 +1,66 @@
+"""Finding the rules that match a request, without trying them all."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from django.http import HttpRequest
+
+from ..core.addresses import NetworkMap
+from ..core.paths import PathMap
+from ..request import proxies, routes
+from .rule import CompiledRule, host_of, url_name_of
+
+
+class Matcher:
+    """Each rule is filed under one of its conditions, so a request meets few that miss."""
+
+    def __init__(self, rules: Iterable[CompiledRule]) -> None:
+        self.rules = list(rules)
+        self._paths = PathMap((rule.path, rule) for rule in self.rules if rule.path)
+        self._networks = NetworkMap((each, rule) for rule in self.rules for each in rule.networks)
+        self._has_networks = bool(self._networks)
+        self._url_names: dict[str, list[CompiledRule]] = defaultdict(list)
+        self._hosts: dict[str, list[CompiledRule]] = defaultdict(list)
+        self._rest: list[CompiledRule] = []
+        for rule in self.rules:
+            if rule.path or rule.networks:
+                continue
+            if rule.url_name:
+                self._url_names[rule.url_name].append(rule)
+            elif rule.host and not rule.host.startswith("."):
+                self._hosts[rule.host].append(rule)
+            else:
+                self._rest.append(rule)
+        self._only_paths = not (self._has_networks or self._url_names or self._hosts)
+        self._all_have_paths = all(rule.path for rule in self.rules)
+        self._remembered = lru_cache(maxsize=1024)(self._by_path)
+
+    def match(self, request: HttpRequest) -> Sequence[CompiledRule]:
+        """The rules whose conditions hold, except those on the user."""
+        path = request.path_info
+        if self._all_have_paths and self._paths.segments.isdisjoint(path.split("/")):
+            return ()
+        found, settled = (
+            self._remembered if len(path) <= routes.MAX_REMEMBERED_PATH else self._by_path
+        )(path)
+        if settled:
+            return found
+        near = self.near(request)
+        found = found + [rule for rule in near if not rule.path]
+        if self._url_names:
+            found += self._url_names.get(url_name_of(request), ())
+        if self._hosts:
+            found += self._hosts.get(host_of(request), ())
+        return [rule for rule in found if not rule.mismatch(request, rule in near)]
+
+    def near(self, request: HttpRequest) -> frozenset[CompiledRule]:
+        return self.around(proxies.address(request) if self._has_networks else None)
+
+    def around(self, address: bytes | None) -> frozenset[CompiledRule]:
+        """The rules that have a network with the address in it."""
+        return self._networks.get(address)
+
+    def _by_path(self, path: str) -> tuple[list[CompiledRule], bool]:
+        found = self._paths.get(path) + self._rest
+        return found, self._only_paths and (not found or all(rule.only_path for rule in found))

@@ -1,0 +1,57 @@
+"""Reading the rows of rules and overrides from the database."""
+
+import contextlib
+from typing import Any
+
+from django.apps import apps
+from django.db import connections, router, transaction
+
+from .rule import FIELDS
+from .ruleset import OVERRIDE_FIELDS, Row
+
+Rows = tuple[list[Row], list[Row]]
+
+
+def available() -> bool:
+    """The decorator and the middleware also work with no app, and with no database."""
+    if not apps.ready or not apps.is_installed("ratelimit_window"):
+        return False
+    return bool(_connection().settings_dict["ENGINE"] != "django.db.backends.dummy")
+
+
+def in_memory() -> bool:
+    """Then another thread would open an empty database of its own."""
+    connection = _connection()
+    return bool(connection.vendor == "sqlite" and connection.is_in_memory_db())
+
+
+def read() -> Rows:
+    connection = _connection()
+    # A failed query must not spoil a transaction that it happens to run in.
+    shield = transaction.atomic if connection.in_atomic_block else contextlib.nullcontext
+    with shield(connection.alias):
+        return _read(connection)
+
+
+def read_in_background() -> Rows:
+    """On a connection that no request shares and that is not kept."""
+    with contextlib.closing(connections.create_connection(_connection().alias)) as connection:
+        return _read(connection)
+
+
+def _read(connection: Any) -> Rows:
+    def rows(model: str, fields: tuple[str, ...]) -> list[Row]:
+        query = _model(model).objects.values_list(*fields).query
+        found = query.get_compiler(connection=connection).results_iter()
+        return [dict(zip(fields, row, strict=True)) for row in found]
+
+    return rows("Rule", FIELDS), rows("Override", OVERRIDE_FIELDS)
+
+
+def _model(name: str) -> Any:
+    return apps.get_model("ratelimit_window", name)
+
+
+def _connection() -> Any:
+    # Not a replica, which may lag behind the version.
+    return connections[router.db_for_write(_model("Rule"))]
