@@ -71,7 +71,7 @@ class SimpleRateThrottle(_Throttle, throttling.SimpleRateThrottle):
 
     num_requests: int
     duration: int
-    _counted_by = ""  # the key that the framework's `get_cache_key` amounts to
+    _counted_by = "user"  # the key that the framework's `get_cache_key` amounts to
     _charged = False  # and `throttle_success` has yet to confirm it
 
     @classproperty
@@ -137,9 +137,11 @@ class SimpleRateThrottle(_Throttle, throttling.SimpleRateThrottle):
         request, view = self._asked
         limits = self.limits_on(view)
         if limits[0].calls_out:
-            by_user = self._counted_by == "user" and not _overrides(type(self), "get_cache_key")
-            signed_in = by_user and request.user and request.user.is_authenticated
-            request._ratelimit_cache_key = request.user if signed_in else self.key
+            # Only `get_ident` may be the subclass's own. Operators then still see the user.
+            owner: Any = type(self)
+            plain = not _overrides(owner, "get_cache_key", "cache_format")
+            by_user = plain and request.user and request.user.is_authenticated
+            request._ratelimit_cache_key = request.user if by_user else self.key
         self._layer = drf.ask(request, view, limits)
         return self._layer
 
@@ -149,12 +151,10 @@ class AnonRateThrottle(throttling.AnonRateThrottle, SimpleRateThrottle):
 
 
 class UserRateThrottle(throttling.UserRateThrottle, SimpleRateThrottle):
-    _counted_by = "user"
+    pass
 
 
 class ScopedRateThrottle(throttling.ScopedRateThrottle, SimpleRateThrottle):
-    _counted_by = "user"
-
     def limits_on(self, view: Any) -> Sequence[Definition]:
         if not hasattr(self, "rate"):  # it is being listed, not asked
             self.scope = getattr(view, self.scope_attr, None)
@@ -167,9 +167,10 @@ def get_cache_key(request: Any) -> object:
     return request._ratelimit_cache_key
 
 
-def _overrides(throttle: type, name: str) -> bool:
-    owner = next(base for base in throttle.__mro__ if name in vars(base))
-    return owner.__module__ not in (throttling.__name__, __name__)
+@lru_cache(maxsize=1024)
+def _overrides(throttle: Any, *names: str) -> bool:
+    owners = (next(base for base in throttle.__mro__ if name in vars(base)) for name in names)
+    return any(owner.__module__ not in (throttling.__name__, __name__) for owner in owners)
 
 
 def _parse(scope: str | None, rate: object) -> tuple[Rate, ...]:
@@ -186,8 +187,7 @@ def _limit(
     rates = _parse(scope, (int(quota), int(seconds)))
     if "," in str(rate) or ";" in str(rate):  # several rates, of which `parse_rate` gave the first
         rates += _parse(scope, rate)[1:]
-    hooks = "get_cache_key", "get_ident", "cache_format"
-    own_key = not throttle._counted_by or any(_overrides(throttle, each) for each in hooks)
+    own_key = _overrides(throttle, "get_cache_key", "get_ident", "cache_format")
     limit = Definition(format_rates(rates), key=get_cache_key if own_key else throttle._counted_by)
     name = slug(scope or f"{throttle.__module__}.{throttle.__qualname__}")
     limit = limit.named(name, f"throttle {throttle.__name__}")

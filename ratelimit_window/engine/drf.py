@@ -102,13 +102,15 @@ def _pass_throttles(view: Any, request: Any) -> None:
         layers = [enter(request, (), rules)] if rules else []
         for layer in layers:
             leave(layer, None)
-    elif rules or (open_layers and _matters(layers, open_layers)):
+    elif rules or (open_layers and _is_awaited(view, layers, open_layers)):
         layers.append(enter(request, (views.THROTTLES,), rules, type(view)))
     for layer in layers:
         if layer.refused and (layer.stopped or not layer.limits):
             raise responses.drf_error(layers[-1].decision())
 
 
-def _matters(own: Sequence[Layer], open_layers: Sequence[Layer]) -> bool:
+def _is_awaited(view: Any, own: Sequence[Layer], open_layers: Sequence[Layer]) -> bool:
     """Does some layer need to know that the throttles have let the request by?"""
-    return len(open_layers) > len(own) or any(each.postponed for each in own)
+    if len(open_layers) > len(own):
+        return any(map(views.is_ours, view.throttle_classes))
+    return any(each.postponed for each in own)

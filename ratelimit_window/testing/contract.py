@@ -202,6 +202,13 @@ class StoreContract:
         self.now += 2 * MINUTE
         _same(self.passes(short), True)
 
+    def test_a_refund_lifts_the_ban_that_its_charge_helped_to_start(self) -> None:
+        window = Window("unearned", 1, MINUTE, ban=DAY)
+        stamp = self.hit(window)[3]
+        _same(self.hit(window)[1], DAY)
+        self.refund(window, stamp)
+        _same(self.passes(window), True)
+
     def test_a_higher_quota_lifts_a_ban(self) -> None:
         found = [self.passes(Window("lift", quota, MINUTE, ban=DAY)) for quota in (1, 1, 2)]
         _same(found, [True, False, True])

@@ -86,9 +86,7 @@ def test_a_handler_of_api_view_may_be_wrapped(serve):
 
 
 @pytest.mark.parametrize("outer", ["throttle", "ip", "user"])
-def test_a_refusal_on_a_generic_views_method_spares_the_outer_limit(
-    serve, client, ratelimits, outer
-):
+def test_a_refusal_on_a_generic_method_spares_the_outer_limit(serve, client, ratelimits, outer):
     if outer != "throttle":
         Rule.objects.create(name="outer", rate="1/m", key=outer)
     serve(a=signup(ratelimit("1/h"), Throttle("1/m") if outer == "throttle" else RuleThrottle))

@@ -127,3 +127,15 @@ def test_the_decorator_on_a_streaming_operation_names_the_throttle():
 def test_a_check_warns_of_an_api_with_no_rule_throttle(mount):
     mount()
     assert "contrib.ninja.RuleThrottle" in problems()["W007"]
+
+
+def test_a_decorators_count_sees_the_response_that_ninja_makes(db, serve):
+    api = NinjaAPI(urls_namespace=uuid4().hex)
+
+    @api.get("/a/", response={400: dict})
+    @ratelimit("2/m", count="errors")
+    def failing(request):
+        return {}
+
+    serve(path("", api.urls))
+    assert statuses("/a/", 3) == [400, 400, 429]

@@ -2,6 +2,9 @@
 
 import http_sf
 import pytest
+from django.core.cache import cache
+from django.template.response import TemplateResponse
+from django.views.decorators.cache import cache_page
 
 from ratelimit_window import ratelimit
 from ratelimit_window.core import clock
@@ -45,3 +48,23 @@ def test_a_submitted_key_shows_no_quota(serve, client):
     responses = [client.post("/a/", {"username": "ann"}) for _ in range(2)]
     assert not [name for each in responses for name in each.headers if "RateLimit" in name]
     assert responses[1]["Retry-After"] == "60"
+
+
+@pytest.mark.parametrize("style", ["ratelimit", "x-ratelimit"])
+@pytest.mark.parametrize("how", ["middleware", "cache_page"])
+@pytest.mark.parametrize("page", [ok, lambda request: TemplateResponse(request, "admin/404.html")])
+def test_no_cached_page_carries_a_visitors_quota(
+    db, settings, configure, serve, client, style, how, page
+):
+    cache.clear()
+    configure(HEADERS=style)
+    limited = ratelimit("9/m")(page)
+    if how == "middleware":
+        around = [
+            f"django.middleware.cache.{each}CacheMiddleware" for each in ("Update", "FetchFrom")
+        ]
+        settings.MIDDLEWARE = [around[0], *settings.MIDDLEWARE, around[1]]
+    serve(a=cache_page(60)(limited) if how == "cache_page" else limited)
+    first, cached = client.get("/a/"), client.get("/a/", REMOTE_ADDR="192.0.2.1")
+    quota = [any("RateLimit" in name for name in each.headers) for each in (first, cached)]
+    assert (quota, cached["Content-Type"]) == ([True, False], first["Content-Type"])

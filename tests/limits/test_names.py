@@ -1,7 +1,11 @@
 """What a limit is called, and so which views share a counter."""
 
+import gc
+import re
+
 import pytest
 from django.http import HttpResponse
+from django.test import RequestFactory
 from django.utils.decorators import method_decorator
 from django.views import View
 
@@ -53,3 +57,39 @@ def test_a_named_limit_is_listed_though_no_url_leads_to_it():
             return HttpResponse()
 
     assert limits_in_code()["hidden"].source == f"decorator in {__name__}"
+
+
+@pytest.mark.parametrize("method", ["dispatch", "get"])
+@pytest.mark.parametrize("routed", [True, False])
+def test_a_helper_that_makes_the_decorator_for_each_request_still_limits(
+    db, serve, client, method, routed
+):
+    @method_decorator(lambda view: ratelimit("2/h")(view), name=method)
+    @method_decorator(lambda view: ratelimit("9/h")(view), name=method)
+    class Page(Sync):
+        pass
+
+    if routed:
+        serve(a=Page.as_view())
+    found = []
+    for _ in range(10):
+        response = client.get("/a/") if routed else Page.as_view()(RequestFactory().get("/"))
+        found.append(response.status_code)
+        gc.collect(0)
+    assert found.count(200) == 2
+    assert sorted(used().values()) == [2, 2]
+
+
+def test_a_view_decorated_anew_outside_any_request_keeps_its_name():
+    found = [ratelimit("2/h")(ok)(RequestFactory().get("/")).status_code for _ in range(3)]
+    assert found == [200, 200, 429]
+
+
+def test_names_do_not_depend_on_the_order_of_requests(serve, client):
+    first, second = (ratelimit("9/h")(ratelimit("9/m")(ok)) for _ in range(2))
+    serve(b=second, a=first)
+    name = "tests.support.calls.ok"
+    policies = [
+        re.findall('"(.*?)"', client.get(url)["RateLimit-Policy"]) for url in ("/b/", "/a/")
+    ]
+    assert policies == [[f"{name}-4", f"{name}-3"], [f"{name}-2", name]]
