@@ -81,7 +81,7 @@ class SimpleRateThrottle(_Throttle, throttling.SimpleRateThrottle):
     def parse_rate(self, rate: str | None) -> Any:
         try:
             return super().parse_rate(rate)
-        except (ValueError, LookupError):  # a spelling of ours, such as 5/15m
+        except (ValueError, LookupError, AttributeError):  # a spelling of ours, such as 5/15m
             return _parse(self.scope, rate)[0]
 
     def limits_on(self, view: Any) -> Sequence[Definition]:
@@ -185,7 +185,9 @@ def _limit(
     throttle: Any, scope: str | None, rate: str, quota: int, seconds: float
 ) -> tuple[Definition]:
     rates = _parse(scope, (int(quota), int(seconds)))
-    if "," in str(rate) or ";" in str(rate):  # several rates, of which `parse_rate` gave the first
+    if isinstance(rate, str) and (
+        "," in rate or ";" in rate
+    ):  # several rates, of which `parse_rate` gave the first
         rates += _parse(scope, rate)[1:]
     own_key = _overrides(throttle, "get_cache_key", "get_ident", "cache_format")
     limit = Definition(format_rates(rates), key=get_cache_key if own_key else throttle._counted_by)

@@ -3,9 +3,11 @@
 A worker remembers a refusal, so the inner layer asks the store nothing. But an outer layer
 would still charge each request and then give the charge back. So for a moment after it has had
 to, it postpones that charge. The next layer that admits a request makes it, together with its
-own and before the view runs.
+own and before the view runs. Each charge that was in vain lets only one request do this, so what
+lies between the layers cannot be flooded in turn.
 """
 
+import contextlib
 from typing import TYPE_CHECKING
 
 from ..core import clock
@@ -22,16 +24,19 @@ def note_refusal(layer: "Layer") -> None:
     limiter = layer.limiter
     charges = tuple(layer.postponed or [charge for charge, _ in layer.results])
     full = {c[0].name for c, v in layer.http_request.ratelimit.results if v[1] and c[0].enforced}
-    if limiter.store.remote and full.isdisjoint(charge[0].name for charge in charges):
+    if charges and limiter.store.remote and full.isdisjoint(charge[0].name for charge in charges):
         if len(limiter.floods) >= MAX_REMEMBERED:
             limiter.floods.clear()
-        limiter.floods[charges] = clock.now()
+        limiter.floods.setdefault(charges, []).append(clock.now())
 
 
 def postpone_or_collect(layer: "Layer") -> None:
     waiting = [each for each in layer.outer if each.postponed]
-    may_wait = _is_flooded(layer) if layer.charges or layer.results else bool(waiting)
-    if may_wait and not nesting.reached_view(layer):
+    if layer.charges or layer.results:
+        may_wait = tuple(layer.charges) in layer.limiter.floods and not layer.results
+    else:
+        may_wait = bool(waiting)
+    if may_wait and not nesting.reached_view(layer) and (not layer.charges or _take_turn(layer)):
         layer.postponed, layer.charges = layer.charges, ()
     elif waiting and not layer.advisory:
         layer.collected = waiting
@@ -50,18 +55,13 @@ def hand_back(layer: "Layer") -> None:
 
 def still_owed(layer: "Layer") -> bool:
     """For postponed charges that no layer has made: did something else answer the request?"""
-    if layer.stopped or any(each.stopped for each in layer.inner):
-        return False
-    layer.limiter.floods.pop(tuple(layer.postponed), None)
-    return True
+    return not (layer.stopped or layer.cancelled or any(each.stopped for each in layer.inner))
 
 
-def _is_flooded(layer: "Layer") -> bool:
+def _take_turn(layer: "Layer") -> bool:
     floods, charges = layer.limiter.floods, tuple(layer.charges)
-    since = floods.get(charges)
-    if since is None or layer.results:  # a block rule has matched
-        return False
-    if 0 <= clock.now() - since < REMEMBER_FOR:
-        return True
-    floods.pop(charges, None)
+    with contextlib.suppress(LookupError):  # other threads have taken them all
+        if 0 <= clock.now() - floods[charges].pop() < REMEMBER_FOR:
+            return True
+        del floods[charges]
     return False

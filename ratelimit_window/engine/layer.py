@@ -29,7 +29,6 @@ class Layer:
     """
 
     outer: Sequence["Layer"] = ()  # the layers that were open when this one began
-    inner: Sequence["Layer"] = ()  # those that began while this one was open
     results: Sequence[Result] = ()
     postponed: Sequence[Charge] = ()  # left for a layer further in to make: see floods.py
     collected: Sequence["Layer"] = ()  # outer layers whose postponed charges this one makes
@@ -56,7 +55,8 @@ class Layer:
         self.request = request
         # REST framework's wrapper reads the attributes of Django's request, but sets none.
         self.http_request = http_request = getattr(request, "_request", request)
-        if outer := getattr(http_request, "_ratelimit_layers", None):
+        self.inner: list[Layer] = []  # the layers that began while this one was open
+        if outer := http_request.__dict__.get("_ratelimit_layers"):
             self.outer = tuple(outer)
             self.exempt = outer[-1].exempt
 
@@ -91,15 +91,16 @@ class Layer:
             floods.hand_back(self)
 
         for layer in self.outer:
-            layer.inner = [*layer.inner, self]
+            layer.inner.append(self)
             # In this order, a layer that is being cancelled in another thread either sees this
             # one or is seen by it.
             self.refused = self.refused or layer.cancelled
         if self.refused and not self.advisory:
             self.stop()
-        request.__dict__.setdefault("_ratelimit_layers", []).append(self)
+        attributes = request.__dict__
+        attributes.setdefault("_ratelimit_layers", _OpenLayers()).append(self)
 
-        if (earlier := getattr(request, "ratelimit", None)) is not None:
+        if (earlier := attributes.get("ratelimit")) is not None:
             results = merge(earlier._results, results, nested=bool(self.outer))
             limited = limited or request.limited
         request.ratelimit = decision = Decision()
@@ -130,7 +131,7 @@ class Layer:
         ):
             self.passed = False
             refunds = self.take_back(self.results)
-            if refunds or self.postponed:
+            if refunds or self.postponed or self.inner:
                 floods.note_refusal(self)
         elif self.conditional:
             refunds = self.take_back(self._not_counted(response))
@@ -139,8 +140,10 @@ class Layer:
             limiter.totals.admitted[self.results[0][0][0].name] += 1
         elif self.results:
             limiter.report(self.results, self.passed)
-        if not self.cancelled:  # or it stays open, to stop the layers that are still to come
+        # A cancelled middleware stays open, to stop the layers that a thread has yet to reach.
+        if not self.cancelled or self.target is not nesting.ROUTED:
             request._ratelimit_layers.remove(self)
+            self.inner.clear()  # they refer back to this layer
         if not self.outer and (style := limiter.conf.headers):
             headers.add(request, response, request.ratelimit._results, style)
         return refunds
@@ -186,6 +189,11 @@ class Layer:
             return function(self.request, response)
         # With no response to judge, a request counts. But hanging up is not an error.
         return function(self.request, None) if self.hung_up and function in _OWN_COUNTS else True
+
+
+class _OpenLayers(list[Layer]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, ()  # a pickled or deep-copied request is inside none of them
 
 
 def _note_login(request: Any = None, **kwargs: Any) -> None:

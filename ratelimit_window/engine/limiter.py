@@ -38,9 +38,8 @@ def guard(
         layer.record(limiter.store.hit(layer.charges) if layer.charges else ())
         response = None
         try:
-            response = refuse(layer) if layer.refused else view(request, *args, **kwargs)
-            if layer.postponed and floods.still_owed(layer):
-                response = guard(lambda request: response, ())(request)
+            call = _charging_late(layer, view) if layer.postponed else view
+            response = refuse(layer) if layer.refused else call(request, *args, **kwargs)
             return response
         except CancelledError:
             layer.cancel()
@@ -69,9 +68,8 @@ def aguard(
         layer.record(await limiter.store.ahit(layer.charges) if layer.charges else ())
         response = None
         try:
-            response = await (refuse(layer) if layer.refused else view(request, *args, **kwargs))
-            if layer.postponed and floods.still_owed(layer):
-                response = await aguard(sync_to_async(lambda request: response), ())(request)
+            call = _acharging_late(layer, view) if layer.postponed else view
+            response = await (refuse(layer) if layer.refused else call(request, *args, **kwargs))
             return response
         except CancelledError:
             layer.cancel()
@@ -119,3 +117,34 @@ async def ahit(limiter: process.Limiter, charges: list[Charge], peek: bool) -> D
     if not peek and limiter.report(decision.results) and reporting.has_receivers():
         await sync_to_async(reporting.announce)(None, decision)
     return decision
+
+
+def _charging_late(layer: Layer, view: View) -> View:
+    """If no layer further in makes the postponed charges, an empty one does so on the way out."""
+
+    def call(request: Any, /, *args: Any, **kwargs: Any) -> Any:
+        response = None
+        try:
+            response = view(request, *args, **kwargs)
+        finally:
+            if layer.postponed and floods.still_owed(layer):
+                response = guard(lambda request: response, ())(request)
+        return response
+
+    return call
+
+
+def _acharging_late(layer: Layer, view: View) -> View:
+    async def call(request: Any, /, *args: Any, **kwargs: Any) -> Any:
+        response = None
+        try:
+            response = await view(request, *args, **kwargs)
+        except CancelledError:
+            layer.cancel()
+            raise
+        finally:
+            if layer.postponed and floods.still_owed(layer):
+                response = await sync_to_async(guard(lambda request: response, ()))(request)
+        return response
+
+    return call

@@ -38,7 +38,7 @@ class Limiter:
         self.store = store
         self.loader = loader
         self.totals = Totals()
-        self.floods: dict[tuple[Charge, ...], int] = {}  # see floods.py
+        self.floods: dict[tuple[Charge, ...], list[int]] = {}  # see floods.py
         self.stopped = False
         self._reporter = Reporter()
 

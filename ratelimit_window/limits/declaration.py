@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable
 from datetime import timedelta
 from hashlib import blake2b
 from typing import Any, Never
+from zlib import crc32
 
 from django.utils.functional import cached_property
 
 from ..core.errors import blame
 from ..core.windows import Window
 from ..request import routes
-from . import registry, views
+from . import registry, views, wrapping
 from .definition import MAX_NAME, Definition, parse_name
 from .keys import KeyPart
 
@@ -90,6 +91,12 @@ class Declaration:
 
     def _on_method(self, owner: Any, method: str) -> Definition:
         path = _path(owner) if method == "dispatch" else f"{_path(owner)}.{method}"
+        if self.kind == "throttle":
+            listed = getattr(owner, "throttle_classes", ())
+            if self in listed:
+                return self._placed(path, listed.index(self) + 1)
+            # The view may pick it for each request, so only its arguments tell it from others.
+            return self._placed(path, crc32(str(self.definition).encode()))
         marked = (mark.declaration for mark in views.marks_in(owner, method))
         unnamed = list(dict.fromkeys(each for each in marked if not each.name))
         if self in unnamed or self.name or not unnamed:
@@ -134,6 +141,8 @@ def slug(path: str) -> str:
 
 def _path(view: Any) -> str:
     view = getattr(view, "func", view)  # a partial
+    for each in wrapping.unwrapped(view):  # Ninja's decorate_view wraps an operation's `run`
+        view = getattr(getattr(each, "__self__", None), "view_func", view)
     owner = view if hasattr(view, "__qualname__") else type(view)
     # REST framework renames the class that it makes for a function, but not its qualname.
     name = owner.__qualname__ if owner.__qualname__.endswith(owner.__name__) else owner.__name__

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from django.conf import settings
-from django.urls import get_resolver
+from django.urls import URLResolver, get_resolver, get_urlconf
 
 from ..request import routes
 from . import views
@@ -21,10 +21,16 @@ if TYPE_CHECKING:
 _named: WeakValueDictionary[str, Definition] = WeakValueDictionary()
 _unnamed: WeakValueDictionary[int, Definition] = WeakValueDictionary()
 
+# The unnamed decorators on functions that the site made as it started, in that order.
+_at_start: list[Definition] = []
+_started = False
+
 
 def add(limit: Definition) -> None:
     if limit.path:
         _unnamed[id(limit)] = limit
+        if not _started and not (get_urlconf() and "url_patterns" in vars(get_resolver())):
+            _at_start.append(limit)
     else:
         _named.setdefault(limit.name, limit)
 
@@ -42,10 +48,13 @@ def default_name(limit: "Unnamed") -> str:
     It depends only on the code, so every worker finds the same, and a view that is decorated
     again for each request keeps it.
     """
-    add(limit)
+    global _started
     has_urls = getattr(settings, "ROOT_URLCONF", None)
-    routed = _routed_names(get_resolver()) if has_urls else {}
-    return routed.get(limit) or _numbered(limit.path, limit.place)
+    resolvers = (get_resolver(), get_resolver(get_urlconf())) if has_urls else ()
+    names = _names(*resolvers)
+    _started = True
+    add(limit)
+    return names.get(limit) or _numbered(limit.path, limit.place)
 
 
 def caller() -> str:
@@ -53,20 +62,21 @@ def caller() -> str:
     return str(sys._getframe(2).f_globals.get("__name__"))
 
 
-@lru_cache(maxsize=4)
-def _routed_names(resolver: object) -> dict[Definition, str]:
+@lru_cache(maxsize=16)
+def _names(*resolvers: URLResolver) -> dict[Definition, str]:
     """One view may be decorated apart for several URLs, and each of those limits counts apart.
 
-    Decorators on functions are numbered as they were applied, then the rest in the URLs' order.
+    The root URLconf's are numbered first, then those of the request's own, then any that no URL
+    is known to lead to. Decorators on functions go as they were applied, before the others.
     """
-    unnamed = [each for each in dict.fromkeys(_routed()) if each.path]
-    unnamed.sort(key=lambda each: each.serial or sys.maxsize)
-    numbers: dict[str, Iterator[int]] = {each.path: itertools.count(1) for each in unnamed}
+    routed = (sorted(_routed(each), key=lambda x: x.serial or sys.maxsize) for each in resolvers)
+    unnamed = [each for each in dict.fromkeys(itertools.chain(*routed, _at_start)) if each.path]
+    numbers = {each.path: itertools.count(1) for each in unnamed}
     return {each: _numbered(each.path, next(numbers[each.path])) for each in unnamed}
 
 
-def _routed() -> Iterator[Definition]:
-    for route in routes.walk():
+def _routed(resolver: URLResolver | None = None) -> Iterator[Definition]:
+    for route in routes.walk(resolver):
         yield from views.limits_of.__wrapped__(route.view)
 
 

@@ -94,10 +94,11 @@ def operations_of(view: Any, http_method: str | None = None) -> list[Any]:
     ]
 
 
-def walk() -> Iterator[Route]:
+def walk(resolver: URLResolver | None = None) -> Iterator[Route]:
     from django.contrib.admindocs.views import extract_views_from_urlpatterns  # needs the apps
 
-    patterns = get_resolver().url_patterns if getattr(settings, "ROOT_URLCONF", None) else []
+    has_urls = getattr(settings, "ROOT_URLCONF", None)
+    patterns = (resolver or get_resolver()).url_patterns if has_urls else []
     for view, pattern, namespaces, name in extract_views_from_urlpatterns(patterns):
         yield Route(str(pattern), ":".join([*(namespaces or ()), name]) if name else "", view)
 

@@ -6,6 +6,7 @@ from rest_framework import throttling
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.test import APIRequestFactory
+from rest_framework.views import APIView
 
 from ratelimit_window.contrib import drf
 from ratelimit_window.contrib.drf import RuleThrottle, Throttle
@@ -142,3 +143,18 @@ def test_rules_hold_where_a_view_ignores_its_throttles(serve, key, attributes):
     serve(a=api(Throttle("1/h"), RuleThrottle, **attributes))
     assert statuses("/a/", 20, HTTP_TOKEN="free").count(200) == 3
     assert counts()["rule"] == 3
+
+
+def test_count_sees_the_response_when_the_handler_runs_the_throttles(serve):
+    def get(self, request):
+        APIView.check_throttles(self, request)
+        return Response()
+
+    serve(a=api(Throttle("2/h", count="errors"), get=get, check_throttles=lambda *_: None))
+    assert admitted() == 6
+
+
+def test_throttles_that_a_view_picks_count_apart(serve):
+    few, many = Throttle("2/h"), Throttle("99/h")
+    serve(a=api(get_throttles=lambda self: [(few if self.request.query_params else many)()]))
+    assert (admitted(), statuses("/a/?few", 3)) == (6, [200, 200, 429])

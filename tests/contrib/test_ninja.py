@@ -6,6 +6,7 @@ import pytest
 from django.contrib.auth.models import Group, User
 from django.urls import path
 from ninja import NinjaAPI, Schema
+from ninja.decorators import decorate_view
 from ninja.security import APIKeyHeader
 
 from ratelimit_window import ratelimit
@@ -139,3 +140,20 @@ def test_a_decorators_count_sees_the_response_that_ninja_makes(db, serve):
 
     serve(path("", api.urls))
     assert statuses("/a/", 3) == [400, 400, 429]
+
+
+def test_operations_under_decorate_view_count_apart(db, serve):
+    api = NinjaAPI(urls_namespace=uuid4().hex)
+
+    @api.get("/a/")
+    @decorate_view(ratelimit("1/m"))
+    def first(request):
+        return {}
+
+    @api.get("/b/")
+    @decorate_view(ratelimit("1/m"))
+    def second(request):
+        return {}
+
+    serve(path("", api.urls))
+    assert statuses("/a/", 2) + statuses("/b/", 2) == [200, 429, 200, 429]

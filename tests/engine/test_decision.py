@@ -1,10 +1,11 @@
 """What a view finds in `request.ratelimit` and `request.limited`, and what that costs."""
 
+import pickle
 import sys
 from pathlib import Path
 
 import pytest
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.test import RequestFactory
 
 import ratelimit_window
@@ -53,3 +54,8 @@ def test_an_admitted_request_makes_at_most_twelve_calls_in_the_package():
         view(RequestFactory().get("/"))
         sys.setprofile(None)
     assert 0 < len(calls) <= 12, calls
+
+
+def test_a_request_can_be_pickled_inside_a_limited_view():
+    view = ratelimit("9/h")(lambda request: pickle.loads(pickle.dumps(request)))
+    assert view(HttpRequest()).ratelimit.remaining == 8

@@ -1,10 +1,12 @@
 """A flood of refused requests hardly reaches Redis, and no limit is loosened for that."""
 
+import asyncio
 import re
+from functools import wraps
 
 import pytest
 from django.contrib.auth.models import User
-from django.http import HttpResponse
+from django.http import Http404, HttpResponse
 from django.test import RequestFactory
 from django.utils.decorators import method_decorator
 from django.views import View
@@ -57,6 +59,7 @@ VIEWS = {
     "later throttle": lambda: api(Throttle("99/h"), Throttle("1/h", name="full")),
     "earlier throttle": lambda: api(Throttle("1/h", name="full"), Throttle("99/h")),
     "handler": lambda: api(Throttle("99/h"), get=full()(lambda self, request: Response())),
+    "handler alone": lambda: api(get=full()(lambda self, request: Response())),
     "generic": lambda: type(
         "Rows", (ListAPIView,), {"list": full()(lambda self, request: Response())}
     ).as_view(),
@@ -101,3 +104,44 @@ def test_a_refund_elsewhere_does_not_make_a_worker_forget_a_refusal(script_calls
         view(RequestFactory().get("/"))
     before = script_calls()
     assert (closed(RequestFactory().get("/")).status_code, script_calls()) == (429, before)
+
+
+def test_a_flood_is_no_cover_for_what_raises_between_two_limits(serve, view):
+    guesses, limited = [], full()(view)
+
+    def look_up(request):
+        if "guess" in request.GET:
+            guesses.append(1)
+            raise Http404
+
+    @wraps(limited)
+    async def achecking(request):
+        return look_up(request) or await limited(request)
+
+    checking = wraps(limited)(lambda request: look_up(request) or limited(request))
+    serve(a=ratelimit("5/h")(achecking if view is aok else checking))
+    for _ in range(20):
+        statuses("/a/", 2)
+        statuses("/a/?guess", 1)
+    assert len(guesses) == 4
+
+
+def test_one_refusal_lets_only_one_request_past_an_outer_limit_uncharged():
+    limited, entered = full()(aok), []
+
+    @ratelimit("5/h")
+    @wraps(limited)
+    async def checking(request):
+        if "guess" not in request.GET:
+            return await limited(request)
+        entered.append(1)
+        await asyncio.sleep(0.1)
+        return HttpResponse(status=401)
+
+    async def run():
+        for _ in range(2):
+            await checking(RequestFactory().get("/"))
+        return await asyncio.gather(*[checking(RequestFactory().get("/?guess")) for _ in range(30)])
+
+    answered = [each.status_code for each in asyncio.run(run())].count(401)
+    assert (answered, len(entered)) == (4, 5)

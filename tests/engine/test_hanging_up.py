@@ -1,6 +1,7 @@
 """A client that disconnects under ASGI, which cancels its request at any await."""
 
 import asyncio
+import contextlib
 import threading
 from functools import wraps
 
@@ -10,7 +11,7 @@ from django.http import HttpResponse
 
 from ratelimit_window import ratelimit
 from tests.support import asgi
-from tests.support.calls import counts, ok
+from tests.support.calls import aok, counts, ok
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.usefixtures("ratelimits")]
 
@@ -91,3 +92,20 @@ def test_aborted_requests_are_not_errors_and_start_no_ban(each_store, serve):
         return await asgi.request("/b/")
 
     assert asyncio.run(run()) == 200
+
+
+def test_a_call_that_times_out_does_not_stop_the_next(serve):
+    limited = ratelimit("9/h")(aok)
+
+    @ratelimit("9/h")
+    @wraps(limited)
+    async def stuck(request):
+        await asyncio.Event().wait()
+
+    async def page(request):
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(stuck(request), 0.05)
+        return await limited(request)
+
+    serve(a=page)
+    assert asyncio.run(asgi.request("/a/")) == 200

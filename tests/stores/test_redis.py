@@ -135,7 +135,7 @@ def test_far_more_requests_than_connections_admit_exactly_the_quota(redis):
     assert sum(bool(verdict[3]) for [verdict] in asyncio.run(burst())) == 700
 
 
-def test_a_cancelled_request_leaves_its_reply_to_no_one(redis):
+def test_a_cancelled_request_still_gets_its_reply_and_no_one_else_does(redis):
     store, window = RedisStore(OPTIONS), Window("a", 100, DAY)
     store.hit([(window, "first", 50)])
 
@@ -144,8 +144,9 @@ def test_a_cancelled_request_leaves_its_reply_to_no_one(redis):
         task = asyncio.create_task(store.ahit([(window, "first", 1)]))
         await asyncio.sleep(0)
         task.cancel()
-        await asyncio.wait([task])
+        await asyncio.sleep(0)
         redis.thaw()
+        await asyncio.wait([task])
         return await store.ahit([(window, "second", 1)])
 
     assert asyncio.run(cancel_one_then_ask())[0][0] == 1
