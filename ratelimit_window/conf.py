@@ -14,9 +14,10 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.encoding import force_bytes
 from django.utils.module_loading import import_string
+from django.utils.translation import gettext_lazy as _
 
 from .core.addresses import NetworkMap, parse_networks
-from .core.errors import Invalid, blame, check_name, choose, gettext_noop
+from .validation import check_name, choose, for_field, invalid, reraise
 
 SETTING = "RATELIMIT_WINDOW"
 STORE_ERROR_POLICIES = ("local", "allow", "deny")
@@ -41,15 +42,13 @@ class Conf:
 @cache
 def get() -> Conf:
     given = getattr(settings, SETTING, {})
-    try:
+    with reraise(ImproperlyConfigured, f"{SETTING}: "):
         _expect(given, Mapping, "a dict")
         values: dict[str, Any] = {}
         for name, value in given.items():
             check_name(name, _PARSERS)
-            with blame(name):
+            with for_field(name):
                 values[name.lower()] = _PARSERS[name](value)
-    except Invalid as error:
-        raise ImproperlyConfigured(f"{SETTING}: {error}") from None
     return Conf(**values)
 
 
@@ -83,7 +82,7 @@ def testing() -> bool:
 def meta_name(header: object) -> str:
     """A header's name in request.META."""
     if not isinstance(header, str) or not re.fullmatch(r"[A-Za-z0-9_-]+", header.strip()):
-        raise Invalid(gettext_noop("%(value)s is not the name of a header."), header)
+        raise invalid(_("%(value)s is not the name of a header."), header)
     name = header.strip().upper().replace("-", "_")
     return name if name.startswith("HTTP_") or name == "CONTENT_TYPE" else f"HTTP_{name}"
 
@@ -92,13 +91,12 @@ def imported(path: str) -> Any:
     try:
         return import_string(path)
     except ImportError as error:
-        message = gettext_noop("%(value)s cannot be imported: %(reason)s")
-        raise Invalid(message, path, reason=error) from error
+        raise invalid(_("%(value)s cannot be imported: %(reason)s"), path, reason=error) from error
 
 
 def _expect(value: Any, kind: Any, wanted: str) -> Any:
     if isinstance(value, bool) or not isinstance(value, kind):
-        raise Invalid(gettext_noop("%(value)s is not %(wanted)s."), value, wanted=wanted)
+        raise invalid(_("%(value)s is not %(wanted)s."), value, wanted=wanted)
     return value
 
 

@@ -4,7 +4,6 @@ from datetime import timedelta
 
 from asgiref.sync import sync_to_async
 
-from .core.errors import Invalid, blame, gettext_noop
 from .core.windows import Charge
 from .engine import limiter, process
 from .engine.decision import Decision
@@ -13,6 +12,7 @@ from .limits import registry
 from .limits.definition import Definition, usable_cost
 from .limits.keys import client_of
 from .request import clients
+from .validation import reraise
 
 
 class Limit:
@@ -27,14 +27,14 @@ class Limit:
         reveal: bool = False,
         on_store_error: str | None = None,
     ) -> None:
-        # The key is never read: the caller gives its value.
-        definition = Definition(
-            rate, key=str, ban=ban, reveal=reveal, on_store_error=on_store_error
-        )
-        with blame("rate"):
+        with reraise(ValueError):
+            # The key is never read, because the caller passes the client.
+            definition = Definition(
+                rate, key=str, ban=ban, reveal=reveal, on_store_error=on_store_error
+            )
             if definition.rate_of:
-                raise Invalid(gettext_noop("A Limit has no request to pass to a function."))
-        self._limit = definition.named(name, f"Limit in {registry.caller()}")
+                raise ValueError("rate: A Limit has no request to pass to a function.")
+            self._limit = definition.named(name, f"Limit in {registry.caller()}")
         self.name = name
         registry.add(self._limit)
 

@@ -1,18 +1,16 @@
 """Rules and overrides as operators store them."""
 
-from collections.abc import Container, Iterator
-from contextlib import contextmanager
+from collections.abc import Container
 from typing import Any, TypeVar
 
 from django.apps import apps
-from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
+from django.core.exceptions import ValidationError
 from django.db import models, router
 from django.db.models.signals import post_delete, post_migrate, post_save
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from .core import clock
-from .core.errors import Invalid, blame, gettext_noop
 from .core.rates import format_duration, format_rates
 from .engine import process
 from .limits import definition
@@ -20,6 +18,7 @@ from .limits.registry import limits_in_code
 from .request import clients
 from .rules.rule import FIELDS, CompiledRule, moment
 from .rules.ruleset import OVERRIDE_FIELDS, CompiledOverride, compile_stored, settings_rules
+from .validation import for_field, invalid
 
 M = TypeVar("M", bound=models.Model)
 
@@ -120,7 +119,7 @@ class Rule(models.Model):
         return self.name
 
     def compile(self, taken: Container[str] = (), **instead: object) -> CompiledRule:
-        """Raises Invalid for a rule that the workers would skip."""
+        """Raises ValidationError for a rule that the workers would skip."""
         return compile_stored({name: getattr(self, name) for name in FIELDS} | instead, taken)
 
     def clean(self) -> None:
@@ -146,9 +145,9 @@ class Rule(models.Model):
             try:
                 rule = self.compile(taken, **{field: valid.get(field) for field in errors})
                 _check_group(rule.group, groups)
-            except Invalid as error:
-                if (field := error.field or NON_FIELD_ERRORS) not in errors:
-                    errors[field] = error.translated(gettext)
+            except ValidationError as error:
+                if error.error_dict.keys() - errors.keys():
+                    errors |= error.error_dict
                     continue
             if errors:
                 raise ValidationError(errors)
@@ -178,16 +177,15 @@ class Override(models.Model):
         return f"{self.limit} ({clients.display(self.client) or gettext('everyone')})"
 
     def compile(self) -> CompiledOverride:
-        """Raises Invalid for an override that the workers would skip."""
+        """Raises ValidationError for an override that the workers would skip."""
         return CompiledOverride.parse({name: getattr(self, name) for name in OVERRIDE_FIELDS})
 
     def clean(self) -> None:
-        with as_validation_error():
-            self.rate = format_rates(self.compile().rates)
-            with blame("client"):
-                if self.client and not clients.is_client(self.client):
-                    message = gettext_noop("%(value)s is neither an address nor user:PRIMARY_KEY.")
-                    raise Invalid(message, self.client)
+        self.rate = format_rates(self.compile().rates)
+        with for_field("client"):
+            if self.client and not clients.is_client(self.client):
+                message = _("%(value)s is neither an address nor user:PRIMARY_KEY.")
+                raise invalid(message, self.client)
 
     def rivals(self) -> "models.QuerySet[Override]":
         """The others for this limit and client that are as lasting, or as temporary."""
@@ -212,20 +210,10 @@ def group_names() -> list[str]:
     )
 
 
-@contextmanager
-def as_validation_error() -> Iterator[None]:
-    try:
-        yield
-    except Invalid as error:
-        raise ValidationError(
-            {error.field or NON_FIELD_ERRORS: error.translated(gettext)}
-        ) from None
-
-
 def _check_group(name: str, groups: Container[str]) -> None:
-    with blame("group"):
+    with for_field("group"):
         if name and name not in groups:
-            raise Invalid(gettext_noop("There is no group called %(value)s."), name)
+            raise invalid(_("There is no group called %(value)s."), name)
 
 
 def _written(using: str, **kwargs: Any) -> None:

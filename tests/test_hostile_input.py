@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from ratelimit_window import Limit, ratelimit, testing
 from ratelimit_window.core.addresses import address_client, parse_address, parse_networks
-from ratelimit_window.core.errors import Invalid
+from ratelimit_window.core.errors import ParseError
 from ratelimit_window.core.paths import PathPattern
 from ratelimit_window.core.rates import format_rates, parse_rates
 from ratelimit_window.operations import logs, transfer
@@ -46,7 +46,7 @@ PATHS = near("/", "*", "a", "%", "%2A", "%00", ".")
 @fuzz
 @given(RATES)
 def test_any_text_is_a_rate_that_round_trips_or_is_rejected(text):
-    with contextlib.suppress(Invalid):
+    with contextlib.suppress(ParseError):
         rates = parse_rates(text)
         assert parse_rates(format_rates(rates)) == rates
 
@@ -55,7 +55,7 @@ def test_any_text_is_a_rate_that_round_trips_or_is_rejected(text):
 @given(ADDRESSES)
 def test_any_address_gives_a_client_and_any_network_parses_or_is_rejected(text):
     assert clients.is_client(address_client(parse_address(text)))
-    with contextlib.suppress(Invalid):
+    with contextlib.suppress(ParseError):
         parse_networks(text)
 
 
@@ -79,7 +79,7 @@ def test_nothing_before_the_proxys_entry_changes_the_client(forged, trusted, hea
 @given(PATHS, PATHS)
 @example("/" + "*a" * 200 + "b*", "/" + "a" * 1_000_000)
 def test_any_pattern_is_rejected_or_ignores_the_last_slash(pattern, path):
-    with contextlib.suppress(Invalid):
+    with contextlib.suppress(ParseError):
         compiled = PathPattern(pattern)
         assert compiled.matches(path) == compiled.matches(path + "/")
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.contrib import admin, messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
+from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.utils.html import format_html
@@ -13,12 +14,12 @@ from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
 from ..checks import middleware_position
-from ..core.errors import Invalid
 from ..models import Override, Rule
 from ..operations import notes, sentences, transfer
 from ..operations.lookup import Search, usernames
 from ..request import clients
 from ..rules.ruleset import settings_rules
+from ..validation import labelled
 from .forms import OverrideForm, RuleForm
 
 
@@ -62,8 +63,8 @@ def describe_change(before: dict[str, Any], after: dict[str, Any]) -> str:
     return said or gettext("No fields changed.")
 
 
-def _skipped(error: Invalid) -> str:
-    said = gettext("Invalid, so it is skipped. %s") % error.translated(gettext, with_field=True)
+def _skipped(error: ValidationError) -> str:
+    said = gettext("Invalid, so it is skipped. %s") % " ".join(labelled(error))
     return format_html('<strong class="rl-bad">{}</strong>', said)
 
 
@@ -98,7 +99,7 @@ class RuleAdmin(_Editor):
     def summary(self, rule: Rule) -> str:
         try:
             return sentences.sentence(rule.compile([each.name for each in settings_rules()]))
-        except Invalid as error:
+        except ValidationError as error:
             return _skipped(error)
 
     def save_model(self, request: HttpRequest, obj: Rule, form: Any, change: bool) -> None:
@@ -119,7 +120,7 @@ class RuleAdmin(_Editor):
         for rule in () if request.POST.get("_confirm") else rules:
             try:
                 compiled = rule.compile()
-            except Invalid:  # it stays skipped, whatever its mode
+            except ValidationError:  # it stays skipped, whatever its mode
                 continue
             if risks := sentences.risks(compiled, request, "enforce"):
                 risky[rule.name] = risks
@@ -187,6 +188,6 @@ class OverrideAdmin(_Editor):
     def terms(self, override: Override) -> str:
         try:
             expired = "" if override.compile().in_force() else gettext("expired")
-        except Invalid as error:
+        except ValidationError as error:
             return _skipped(error)
         return ", ".join(filter(None, (override.rate, override.mode, expired)))

@@ -5,18 +5,19 @@ from hashlib import blake2b
 from typing import Any
 
 from django import forms
+from django.core.exceptions import ValidationError
 from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ..core.errors import Invalid
 from ..limits.definition import METHODS
-from ..models import Rule, as_validation_error, group_names
+from ..models import Rule, group_names
 from ..operations import sentences, steering
 from ..operations.catalog import Catalog
 from ..request import clients
+from ..validation import labelled
 
 
 class ConfirmingForm(forms.ModelForm):  # type: ignore[type-arg]
@@ -103,8 +104,8 @@ class RuleForm(ConfirmingForm):
             return {}
         try:
             rule = self.instance.compile()
-        except Invalid as error:
-            return {"problem": error.translated(gettext, with_field=True)}
+        except ValidationError as error:
+            return {"problem": " ".join(labelled(error))}
         return {"sentence": sentences.sentence(rule), "urls": sentences.urls_matched(rule)}
 
 
@@ -136,7 +137,7 @@ class OverrideForm(ConfirmingForm):
             self.catalog.look_around()
             asked = self.data.get("limit") or self.initial.get("limit")
             if asked and not self.instance.pk:
-                with contextlib.suppress(Invalid):
+                with contextlib.suppress(ValidationError):
                     self.catalog.get(asked)
             names = sorted({"", *self.catalog.limits, self.instance.limit}, key=str.lower)
             choices = [(name, name or "---------") for name in names]
@@ -153,8 +154,7 @@ class OverrideForm(ConfirmingForm):
         ):
             if self.initial.get("client") and clients.is_client(data["client"]):
                 data["client"] = clients.display(data["client"])  # a stored form that was edited
-            with as_validation_error():
-                data["client"] = steering.target(self.catalog, data["limit"], data["client"])
+            data["client"] = steering.target(self.catalog, data["limit"], data["client"])
         return data
 
     def _post_clean(self) -> None:
@@ -163,8 +163,8 @@ class OverrideForm(ConfirmingForm):
         super()._post_clean()  # type: ignore[misc]
         try:
             steering.check_fits(self.catalog, self.instance)
-        except Invalid as error:
-            self.add_error(error.field, error.translated(gettext))
+        except ValidationError as error:
+            self.add_error(None, error)
         if "expires" in self.changed_data and self.instance.expired:
             self.add_error("expires", gettext("This time has passed."))
         for rival in self.instance.rivals():

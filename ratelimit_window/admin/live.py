@@ -18,7 +18,6 @@ from django.views.decorators.http import require_POST
 
 from ..checks import middleware_position
 from ..core.addresses import format_address
-from ..core.errors import Invalid
 from ..core.rates import MAX_SECONDS, format_wait
 from ..engine import process
 from ..engine.decision import whole_seconds
@@ -135,8 +134,6 @@ class LivePage(Page):
             else:
                 row = steering.block_client(catalog, target["limit"], client, seconds, reason)
                 said = gettext("Blocked %(who)s on %(limit)s for %(time)s.") % target
-        except Invalid as error:
-            messages.error(request, error.translated(gettext))
         except ValidationError as error:
             messages.error(request, " ".join(error.messages))
         else:

@@ -4,17 +4,15 @@ from typing import Any
 
 from django.apps.registry import Apps
 from django.contrib import admin
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import models
 from django.db.models import F
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
-from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..core.addresses import format_address
-from ..core.errors import Invalid
 from ..models import Override, Rule
 from ..operations import explain
 from ..operations.catalog import Catalog
@@ -104,8 +102,8 @@ class ExplainPage(Page):
             url = f"//{request.get_host()}" * data["path"].startswith("/") + data["path"]
             try:
                 asked = explain.make_request(url, data["method"], data["address"], data["user"])
-            except Invalid as error:
-                form.add_error(error.field, error.translated(gettext))
+            except ValidationError as error:
+                form.add_error(None, error)
             else:
                 return {"form": form, "explanation": explain.explain(Catalog(), asked)}
         return {"form": form}

@@ -9,18 +9,18 @@ from django.conf import settings
 from django.core import checks
 from django.core.checks import CheckMessage, Error
 from django.core.checks import Warning as Caution
-from django.core.exceptions import ImproperlyConfigured
+from django.core.exceptions import ImproperlyConfigured, ValidationError
 from django.db import DatabaseError
 from django.utils.module_loading import import_string
 
 from .. import conf
-from ..core.errors import Invalid, blame
 from ..limits.callables import check_signature
 from ..limits.registry import limits_in_code
 from ..limits.views import limits_of as limits_of
 from ..request import routes as routes
 from ..rules.ruleset import settings_rules
 from ..stores.choice import cache_kind, store_class
+from ..validation import english, for_field
 from . import views
 
 MIDDLEWARE = "ratelimit_window.middleware.RateLimitMiddleware"
@@ -106,8 +106,9 @@ def _store() -> Iterator[CheckMessage]:
     options = conf.get()
     try:
         store_class(options.store, options.cache)
-    except (Invalid, ImportError) as error:
-        yield Error(f"{conf.SETTING}: {error}", id="ratelimit_window.E002")
+    except (ValidationError, ImportError) as error:
+        reason = english(error) if isinstance(error, ValidationError) else error
+        yield Error(f"{conf.SETTING}: {reason}", id="ratelimit_window.E002")
         return
     if options.store == "cache" and cache_kind(options.cache) == "locmem":
         yield Caution(
@@ -129,7 +130,7 @@ def _limits() -> Iterator[CheckMessage]:
     for limit in *in_code.values(), *in_settings:
         try:
             limit.import_functions()
-        except Invalid as error:
+        except ValueError as error:
             yield Error(f"Limit {limit.name!r}: {error}", id="ratelimit_window.E003")
     for limit in in_settings:
         if limit.name in in_code:
@@ -140,10 +141,10 @@ def _limits() -> Iterator[CheckMessage]:
             )
     if view := conf.get().refusal_view:
         try:
-            with blame("REFUSAL_VIEW"):
+            with for_field("REFUSAL_VIEW"):
                 check_signature(conf.imported(view), ("request", "decision"))
-        except Invalid as error:
-            yield Error(f"{conf.SETTING}: {error}", id="ratelimit_window.E003")
+        except ValidationError as error:
+            yield Error(f"{conf.SETTING}: {english(error)}", id="ratelimit_window.E003")
 
 
 def _middleware() -> Iterator[CheckMessage]:

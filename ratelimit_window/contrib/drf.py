@@ -9,7 +9,7 @@ from django.utils.functional import cached_property, classproperty
 from rest_framework import throttling
 from rest_framework.settings import api_settings
 
-from ..core.errors import Invalid
+from ..core.errors import ParseError
 from ..core.rates import Rate, format_rates, parse_rates
 from ..engine import drf
 from ..engine.layer import Layer
@@ -175,7 +175,7 @@ def _overrides(throttle: type, name: str) -> bool:
 def _parse(scope: str | None, rate: object) -> tuple[Rate, ...]:
     try:
         return parse_rates(rate)
-    except Invalid as error:
+    except ParseError as error:
         raise ImproperlyConfigured(f"Throttle scope {scope!r}: {error}") from None
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from socket import AF_INET, AF_INET6, inet_ntop, inet_pton
 from typing import Generic, TypeAlias, TypeVar
 
-from .errors import Invalid, gettext_noop
+from .errors import ParseError, gettext_noop
 
 Network: TypeAlias = ipaddress.IPv4Network | ipaddress.IPv6Network
 T = TypeVar("T")
@@ -65,7 +65,7 @@ def _parse_network(text: str) -> Network:
     try:
         network = ipaddress.ip_network(text, strict=False)
     except ValueError:
-        raise Invalid(
+        raise ParseError(
             gettext_noop(
                 "%(value)s is not an address or a network. "
                 "Write it like 192.0.2.7, 192.0.2.0/24 or 2001:db8::/32."

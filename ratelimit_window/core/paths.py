@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Generic, TypeVar
 from urllib.parse import unquote
 
-from .errors import Invalid, gettext_noop
+from .errors import ParseError, gettext_noop
 
 T = TypeVar("T")
 
@@ -18,14 +18,16 @@ _NOT_A_PATTERN = re.compile(r"[\^\\\[<{?|\x00-\x1f]|\(\.|\$$")
 class PathPattern:
     def __init__(self, text: object) -> None:
         if not isinstance(text, str) or not text.strip().startswith(("/", "*")):
-            raise Invalid(
+            raise ParseError(
                 gettext_noop("%(value)s must start with a slash, like /login or /api/*."), text
             )
         self.text = text.strip()
         if len(self.text) > MAX_PATTERN:
-            raise Invalid(gettext_noop("A path has at most %(most)d characters."), most=MAX_PATTERN)
+            raise ParseError(
+                gettext_noop("A path has at most %(most)d characters."), most=MAX_PATTERN
+            )
         if _NOT_A_PATTERN.search(self.text):
-            raise Invalid(
+            raise ParseError(
                 gettext_noop(
                     "%(value)s is not a plain path. Put * for any text; regular expressions, "
                     "<converters> and query strings do not work here."

@@ -4,7 +4,7 @@ import re
 from datetime import timedelta
 from typing import NamedTuple
 
-from .errors import Invalid, gettext_noop
+from .errors import ParseError, gettext_noop
 
 MAX_QUOTA = 1_000_000_000
 MAX_SECONDS = 366 * 86_400
@@ -44,7 +44,7 @@ def parse_rates(value: object) -> tuple[Rate, ...]:
     if not rates:
         raise _bad_rate(value)
     if len(rates) > MAX_RATES:
-        raise Invalid(gettext_noop("A limit has at most %(most)d rates."), most=MAX_RATES)
+        raise ParseError(gettext_noop("A limit has at most %(most)d rates."), most=MAX_RATES)
     # Two rates of one period share a counter, so only the stricter one has any effect.
     strictest = {rate.seconds: rate for rate in sorted(rates, reverse=True)}
     return tuple(strictest[seconds] for seconds in sorted(strictest))
@@ -55,7 +55,7 @@ def parse_duration(value: object) -> int:
     text = int(value.total_seconds()) if isinstance(value, timedelta) else value
     seconds = _seconds(_tidy(text)) if isinstance(text, str | int) else 0
     if not 0 < seconds <= MAX_SECONDS:
-        raise Invalid(
+        raise ParseError(
             gettext_noop(
                 "%(value)s is not a duration. Write it like 30s, 15m, 2h, 1d or 1w, "
                 "from one second to 366 days."
@@ -89,7 +89,7 @@ def _parse_rate(text: str, whole: object) -> Rate:
     if not match or not (seconds := _seconds(match[2])):
         raise _bad_rate(whole)
     if int(match[1]) > MAX_QUOTA or seconds > MAX_SECONDS:
-        raise Invalid(
+        raise ParseError(
             gettext_noop("%(value)s is too large: at most 1000000000 in at most 366 days."), whole
         )
     return Rate(int(match[1]), seconds)
@@ -105,8 +105,8 @@ def _tidy(value: object) -> str:
     return " ".join(str(value).lower().split())
 
 
-def _bad_rate(value: object) -> Invalid:
-    return Invalid(
+def _bad_rate(value: object) -> ParseError:
+    return ParseError(
         gettext_noop(
             "%(value)s is not a rate. Write it like 100/m, 5/15m, 100/10 (seconds) or "
             "100 per hour, with s, m, h, d or w for the period; join several with commas."

@@ -16,7 +16,6 @@ from django.core.signals import setting_changed
 from django.db import transaction
 
 from .. import conf, signals
-from ..core.errors import Invalid
 from ..core.windows import Charge, Result
 from ..request import proxies
 from ..rules import loader, tables
@@ -24,6 +23,7 @@ from ..rules.loader import BackgroundLoader, Loader
 from ..stores.base import StoreError, StoreOptions
 from ..stores.choice import store_class
 from ..stores.failover import Failover
+from ..validation import reraise
 from .metrics import Totals
 from .reporting import Reporter
 
@@ -167,10 +167,8 @@ def open_store(observe: bool = False, namespace: str = "") -> Failover:
         counters=settings.local_counters,
         observe=observe,
     )
-    try:
+    with reraise(ImproperlyConfigured, f"{conf.SETTING}: "):
         primary = store_class(settings.store, settings.cache)(options)
-    except Invalid as error:
-        raise ImproperlyConfigured(f"{conf.SETTING}: {error}") from None
     return Failover(primary, settings.on_store_error, _report_outage)
 
 

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+from django.utils.translation import gettext_lazy as _
+
 from .. import conf
-from ..core.errors import Invalid, gettext_noop
+from ..validation import invalid, reraise
 
 NEEDS_PARENTHESES = 'As a decorator, ratelimit needs parentheses and a rate: @ratelimit("10/m").'
 
@@ -23,7 +25,9 @@ class Dotted:
 
     @cached_property
     def function(self) -> Callable[..., Any]:
-        return _checked(conf.imported(self.path), self._parameters)
+        # This may run in a request, where a ValidationError could pass for the visitor's mistake.
+        with reraise(ValueError):
+            return _checked(conf.imported(self.path), self._parameters)
 
     def __call__(self, *args: object) -> Any:
         return self.function(*args)
@@ -44,8 +48,8 @@ def describe(function: object) -> str:
 
 def _checked(function: Any, parameters: tuple[str, ...]) -> Callable[..., Any]:
     if inspect.iscoroutinefunction(function):
-        message = gettext_noop("%(name)s is async. Write a plain function; it may use the ORM.")
-        raise Invalid(message, name=describe(function))
+        message = _("%(name)s is async. Write a plain function; it may use the ORM.")
+        raise invalid(message, name=describe(function))
     check_signature(function, parameters)
     return function  # type: ignore[no-any-return]
 
@@ -54,8 +58,8 @@ def check_signature(function: Any, parameters: tuple[str, ...]) -> None:
     try:
         inspect.signature(function).bind(*parameters)
     except TypeError:
-        raise Invalid(
-            gettext_noop(
+        raise invalid(
+            _(
                 "%(name)s must take (%(parameters)s). "
                 "If it was written for django-ratelimit, drop its `group` argument."
             ),

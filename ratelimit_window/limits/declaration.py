@@ -7,12 +7,14 @@ from datetime import timedelta
 from hashlib import blake2b
 from typing import Any, Never
 
+from django.core.exceptions import ValidationError
 from django.utils.functional import cached_property
 
-from ..core.errors import blame
 from ..core.windows import Window
 from ..request import routes
+from ..validation import english, for_field
 from . import registry, views
+from .callables import NEEDS_PARENTHESES
 from .definition import MAX_NAME, Definition, parse_name
 from .keys import KeyPart
 
@@ -55,19 +57,26 @@ class Declaration:
         for argument in unknown:
             fix = " It is called `name` here." if argument == "group" else ""
             raise TypeError(f"{type(self).__name__}() has no argument `{argument}`.{fix}")
-        self.definition = Definition(
-            rate,
-            key=key,
-            method=method,
-            cost=cost,
-            count=count,
-            ban=ban,
-            block=block,
-            reveal=reveal,
-            on_store_error=on_store_error,
-        )
-        with blame("name"):
-            self.name = None if name is None else parse_name(name)
+        try:
+            self.definition = Definition(
+                rate,
+                key=key,
+                method=method,
+                cost=cost,
+                count=count,
+                ban=ban,
+                block=block,
+                reveal=reveal,
+                on_store_error=on_store_error,
+            )
+            with for_field("name"):
+                self.name = None if name is None else parse_name(name)
+        except ValidationError as error:
+            message = english(error)
+            # A bare @ratelimit passes the view as the rate.
+            if self.kind == "decorator" and callable(rate) and "rate" in error.error_dict:
+                message += f" {NEEDS_PARENTHESES}"
+            raise ValueError(message) from None
         self.definition.unavoidable = self.kind == "decorator"
         self._on_classes: dict[tuple[object, str], Definition] = {}
         if self.name:  # listed at once, since no URL need lead to it

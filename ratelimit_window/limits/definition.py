@@ -8,10 +8,12 @@ from functools import lru_cache
 from typing import Any
 from zlib import crc32
 
+from django.utils.translation import gettext_lazy as _
+
 from .. import conf
-from ..core.errors import Invalid, blame, choose, gettext_noop
 from ..core.rates import MAX_QUOTA, Rate, format_duration, format_rates, parse_duration, parse_rates
 from ..core.windows import Window
+from ..validation import choose, for_field, invalid
 from .callables import Dotted, as_callable, describe
 from .keys import SUBMITTED, Key
 
@@ -50,26 +52,26 @@ class Definition:
         on_store_error: str | None = None,
         mode: str = "enforce",
     ) -> None:
-        with blame("rate"):
+        with for_field("rate"):
             self.rate_of = as_callable(rate, "request")
             self.rates = () if self.rate_of or rate is None else parse_rates(rate)
-        with blame("key"):
+        with for_field("key"):
             self.key = Key(key, reveal)
-        with blame("method"):
+        with for_field("method"):
             self.methods = parse_methods(method)
-        with blame("cost"):
+        with for_field("cost"):
             self.cost_of = as_callable(cost, "request")
             self.cost = 1 if self.cost_of else _parse_cost(cost)
-        with blame("count"):
+        with for_field("count"):
             own = as_callable(count, "request", "response")
             self.count = describe(own) if own else choose(count, COUNTS)
             self.counts = own or COUNTS[self.count]
-        with blame("ban"):
+        with for_field("ban"):
             self.ban = parse_duration(ban) if ban else 0
-        with blame("on_store_error"):
+        with for_field("on_store_error"):
             policies = conf.STORE_ERROR_POLICIES
             self.on_store_error = on_store_error and choose(on_store_error, policies)
-        with blame("mode"):
+        with for_field("mode"):
             self.mode = choose(mode, MODES)
         self.block = block
         self.needs_user = "user" in self.key.kinds
@@ -84,7 +86,7 @@ class Definition:
     def named(self, name: object, source: str) -> "Definition":
         """A copy with a name. `source` tells an operator where it is defined."""
         named = copy.copy(self)
-        with blame("name"):
+        with for_field("name"):
             named.name = parse_name(name)
         named.source = source
         named.windows = named.windows_for(self.rates, self.mode)
@@ -108,7 +110,7 @@ class Definition:
         return describe(self.rate_of) if self.rate_of else format_rates(self.rates)
 
     def import_functions(self) -> None:
-        """Raise Invalid now for a dotted path that a request would trip over."""
+        """Raise ValueError now for a dotted path that would fail in a request."""
         parts = (part.function for part in self.key.parts)
         for function in self.rate_of, self.cost_of, self.counts, *parts:
             if isinstance(function, Dotted):
@@ -117,8 +119,8 @@ class Definition:
 
 def parse_name(name: object) -> str:
     if not isinstance(name, str) or not _NAME.fullmatch(name):
-        raise Invalid(
-            gettext_noop(
+        raise invalid(
+            _(
                 "%(value)s is not a name. Use up to 100 ASCII letters, digits, dots, colons, "
                 "hyphens and underscores."
             ),
@@ -145,7 +147,7 @@ def usable_cost(value: Any) -> int:
 
 def _parse_cost(value: object) -> int:
     if type(value) is not int or not 1 <= value <= MAX_QUOTA:
-        raise Invalid(gettext_noop("%(value)s is not a whole number from 1 to 1000000000."), value)
+        raise invalid(_("%(value)s is not a whole number from 1 to 1000000000."), value)
     return value
 
 

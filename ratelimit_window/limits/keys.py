@@ -5,11 +5,12 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from django.http import HttpRequest
+from django.utils.translation import gettext_lazy as _
 
 from .. import conf
-from ..core.errors import Invalid, gettext_noop
 from ..request import clients, fields, proxies, routes
 from ..request.users import signed_in_user
+from ..validation import invalid
 from .callables import as_callable, describe
 
 KeyPart: TypeAlias = str | Callable[[Any], object]
@@ -33,7 +34,7 @@ class Key:
             value = [part for part in value.split(",") if part.strip()]
         given = value if isinstance(value, tuple | list) else [value]
         if not 0 < len(given) <= MAX_PARTS:
-            raise Invalid(gettext_noop("A key has from 1 to %(most)d parts."), most=MAX_PARTS)
+            raise invalid(_("A key has from 1 to %(most)d parts."), most=MAX_PARTS)
         self.reveal = reveal
         self.parts = [_parse(part, reveal) for part in given]
         self.kinds = frozenset(part.kind for part in self.parts)
@@ -76,8 +77,8 @@ def _parse(value: Any, reveal: bool) -> Part:
     if name and name.isprintable() and kind in _NAMED:
         source = partial(_NAMED[kind], conf.meta_name(name) if kind == "header" else name)
         return Part(kind, f"{kind}:{name}", partial(_value, source, reveal))
-    raise Invalid(
-        gettext_noop(
+    raise invalid(
+        _(
             "%(value)s is not a key. Use ip, user, global, header:NAME, cookie:NAME, "
             "get:NAME, post:NAME or url:NAME."
         ),

@@ -5,13 +5,14 @@ import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from django.core.exceptions import ValidationError
 from django.db import Error as DatabaseError
 from django.utils import timezone
 from django.utils.formats import date_format
 from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
 
 from ..core import clock
-from ..core.errors import Invalid, check_name, gettext_noop
 from ..core.rates import MAX_QUOTA, format_rates
 from ..core.windows import Window
 from ..engine import process
@@ -22,6 +23,7 @@ from ..rules import tables
 from ..rules.rule import DATABASE, SETTINGS, CompiledRule
 from ..rules.ruleset import EVERYONE, CompiledOverride, RuleSet
 from ..stores.base import Counter, StoreError
+from ..validation import check_name, invalid
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Catalog:
         if counter.name not in self.limits:
             rate = counter.quota, counter.period // 1000
             limit = Definition(rate, key=str, reveal=counter.client.startswith(clients.REVEALED))
-            with contextlib.suppress(Invalid):
+            with contextlib.suppress(ValidationError):
                 self.limits[counter.name] = limit.named(counter.name, gettext("another process"))
 
     def look_around(self, seconds: float = 0.2) -> None:
@@ -79,7 +81,7 @@ class Catalog:
                 if found := next(filter(None, process.store().scan(name)), None):
                     self.notice(found[0])
         if not self.limits:
-            raise Invalid(gettext_noop("There is no limit called %(value)s."), name)
+            raise invalid(_("There is no limit called %(value)s."), name)
         check_name(name, self.limits)
         return self.limits[name]
 
@@ -115,7 +117,7 @@ class Catalog:
     def entries(self) -> list[Entry]:
         entries = [self.entry(limit) for limit in self.limits.values()]
         entries += (
-            Entry(name, DATABASE, "", "", "", "", "off", "", 0, error.translated(gettext))
+            Entry(name, DATABASE, "", "", "", "", "off", "", 0, error.messages[0])
             for name, error in self.ruleset.skipped_rules.items()
         )
         return sorted(entries, key=lambda entry: entry.name.lower())

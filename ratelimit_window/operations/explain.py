@@ -10,10 +10,10 @@ from django.apps import apps
 from django.core.handlers.wsgi import WSGIRequest
 from django.urls import get_script_prefix
 from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
 
 from ..checks import middleware_position
 from ..core.addresses import format_address, parse_address
-from ..core.errors import Invalid, blame, choose, gettext_noop
 from ..core.rates import Rate
 from ..core.windows import Result
 from ..engine import process, responses
@@ -24,6 +24,7 @@ from ..limits.views import limits_of
 from ..request import clients, routes
 from ..rules.exemptions import unless_exempt
 from ..rules.rule import CompiledRule
+from ..validation import choose, for_field, invalid
 from .catalog import Catalog
 from .lookup import get_user
 from .sentences import sentence
@@ -65,18 +66,18 @@ class Explanation:
 
 def make_request(path: str, method: str, address: str, username: str) -> WSGIRequest:
     """The path may be a whole URL, which gives the host too."""
-    with blame("path"):
+    with for_field("path"):
         try:
             url = urlsplit(path.strip())
         except ValueError:
             url = urlsplit("")
         if not url.netloc and not url.path.startswith("/"):
-            raise Invalid(gettext_noop("%(value)s is neither a path like /login nor a URL."), path)
-    with blame("method"):
+            raise invalid(_("%(value)s is neither a path like /login nor a URL."), path)
+    with for_field("method"):
         method = choose(method, METHODS)
-    with blame("address"):
+    with for_field("address"):
         if (parsed := parse_address(address)) is None:
-            raise Invalid(gettext_noop("%(value)s is not an IP address."), address)
+            raise invalid(_("%(value)s is not an IP address."), address)
     inside = re.sub(f"^{re.escape(get_script_prefix())}", "/", url.path)
     request: Any = WSGIRequest(
         {
@@ -89,7 +90,7 @@ def make_request(path: str, method: str, address: str, username: str) -> WSGIReq
             "wsgi.url_scheme": url.scheme or "https",
         }
     )
-    with blame("user"):
+    with for_field("user"):
         if username.strip():
             request.user = get_user(username.strip())
         elif apps.is_installed("django.contrib.auth"):

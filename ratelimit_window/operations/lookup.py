@@ -10,10 +10,11 @@ from django.apps import apps
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
 from django.db import Error as DatabaseError
+from django.utils.translation import gettext_lazy as _
 
-from ..core.errors import Invalid, gettext_noop
 from ..limits.keys import SUBMITTED, Key, Part
 from ..request import clients
+from ..validation import invalid
 
 _ADDRESS_KEY = re.compile(r":.*((?<![a-z])ip(?![a-z])|forwarded|remote)", re.IGNORECASE)
 _JOINER = " + "  # as clients.display shows a key of several parts
@@ -58,7 +59,7 @@ def discreet(text: str, found: Iterable[str]) -> str:
 
 
 def client_for(key: Key, text: str) -> str:
-    """The one client that the text means under a key. Raises Invalid if it can mean none."""
+    """The client that the text means under this key. Raises ValidationError if there is none."""
     text = text.strip()
     pieces = text.split(_JOINER)
     if len(pieces) == len(key.parts) > 1:
@@ -78,7 +79,7 @@ def find_user(name: str) -> Any:
 def get_user(name: str) -> Any:
     if user := find_user(name):
         return user
-    raise Invalid(gettext_noop("There is no user called %(value)s."), name)
+    raise invalid(_("There is no user called %(value)s."), name)
 
 
 def usernames(some_clients: list[str]) -> dict[str, str]:
@@ -115,9 +116,9 @@ def _one(parts: list[Part], text: str, reveal: bool) -> str:
     if values:
         return clients.of_value(clients.normalise(text) if values & SUBMITTED else text, reveal)
     if "ip" in kinds:
-        message = gettext_noop("This limit counts by address, and %(value)s is not one.")
-        raise Invalid(message, text)
-    raise Invalid(gettext_noop("This limit counts everyone together, so it has no clients."))
+        message = _("This limit counts by address, and %(value)s is not one.")
+        raise invalid(message, text)
+    raise ValidationError(_("This limit counts everyone together, so it has no clients."))
 
 
 def _user(name: str) -> str:

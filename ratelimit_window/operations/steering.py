@@ -4,15 +4,17 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from django.conf import settings
+from django.core.exceptions import ValidationError
 from django.db import router, transaction
 from django.utils import timezone
 from django.utils.text import slugify
+from django.utils.translation import gettext_lazy as _
 
 from ..core import clock
-from ..core.errors import Invalid, blame, choose, gettext_noop
 from ..limits.definition import MODES
 from ..models import Override, Rule
 from ..request import clients
+from ..validation import choose, for_field, invalid
 from .catalog import Catalog
 from .lookup import client_for
 
@@ -29,17 +31,17 @@ def after(seconds: int) -> datetime:
 
 def target(catalog: Catalog, name: str, client: str) -> str:
     """The stored form of the client that an override of this limit would be for."""
-    with blame("limit"):
+    with for_field("limit"):
         limit = catalog.get(name)
-    with blame("client"):
+    with for_field("client"):
         return client_for(limit.key, client)
 
 
 def check_fits(catalog: Catalog, override: Override) -> None:
     rule = catalog.ruleset.rules.get(override.limit)
-    with blame("rate"):
+    with for_field("rate"):
         if rule and rule.action != "limit" and override.rate:
-            raise Invalid(gettext_noop("Only a rule whose action is limit has a rate."))
+            raise ValidationError(_("Only a rule whose action is limit has a rate."))
 
 
 def set_override(
@@ -51,12 +53,12 @@ def set_override(
     expires: datetime | None = None,
     reason: str = "",
 ) -> tuple[Override, list[Override]]:
-    """Gives the override and those that it replaced. Raises Invalid or ValidationError.
+    """Gives the override and those that it replaced. Raises ValidationError.
 
     A temporary one leaves a lasting one in place, to apply again when it expires.
     """
     override = Override(limit=name, client=target(catalog, name, client), expires=expires)
-    with blame("mode"):
+    with for_field("mode"):
         override.rate, override.mode, override.reason = rate, mode and choose(mode, MODES), reason
     check_fits(catalog, override)
     override.full_clean()
@@ -85,7 +87,7 @@ def unset_override(catalog: Catalog, name: str, client: str = "") -> list[Overri
         client=target(catalog, name, client)
     )
     if not found:
-        raise Invalid(gettext_noop("%(value)s has no such override."), name)
+        raise invalid(_("%(value)s has no such override."), name)
     covered = any(each.expires and not each.expired for each in found)
     beneath = [each for each in found if covered and not each.expires]
     found.exclude(pk__in=[each.pk for each in beneath]).delete()
@@ -99,7 +101,7 @@ def block_address(network: str, seconds: int, reason: str) -> Rule:
         name=name, action="block", networks=network
     )
     if (rule.action, rule.networks) != ("block", network):
-        raise Invalid(gettext_noop("Another rule is called %(value)s."), name)
+        raise invalid(_("Another rule is called %(value)s."), name)
     if rule.pk and rule.mode == "enforce" and not rule.compile().dormant():
         _check_not_shortened(rule.expires, seconds)
     rule.mode, rule.starts, rule.expires = "enforce", None, after(seconds)
@@ -114,7 +116,7 @@ def block_client(
 ) -> Override:
     """From one limit, by an override."""
     if client_id == clients.GLOBAL:
-        raise Invalid(gettext_noop("This counter is everyone's. To refuse them all, override it."))
+        raise ValidationError(_("This counter is everyone's. To refuse them all, override it."))
     override = Override(limit=limit, client=client_id, rate="0/s", mode="enforce", reason=reason)
     override.expires = after(seconds)
     catalog.get(limit)  # raises if there is no such limit
@@ -122,10 +124,9 @@ def block_client(
     override.full_clean()
     rivals = list(override.rivals())
     if any(each.rate != override.rate and not each.expired for each in rivals):
-        message = gettext_noop(
-            "A block would replace this client's temporary override. Edit it instead."
+        raise ValidationError(
+            _("A block would replace this client's temporary override. Edit it instead.")
         )
-        raise Invalid(message)
     for rival in rivals:
         _check_not_shortened(rival.expires, seconds)
     replace(rivals, override)
@@ -134,4 +135,4 @@ def block_client(
 
 def _check_not_shortened(expires: datetime | None, seconds: int) -> None:
     if expires is None or expires > after(seconds):
-        raise Invalid(gettext_noop("This client has a longer block already. Edit that instead."))
+        raise ValidationError(_("This client has a longer block already. Edit that instead."))

@@ -1,7 +1,6 @@
 """Rules and overrides as a JSON file, to keep in version control or carry to another site."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, BinaryIO
@@ -10,12 +9,14 @@ from urllib.parse import quote, unquote
 from django.core.exceptions import ValidationError
 from django.db import models, router, transaction
 from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
 
-from ..core.errors import Invalid, blame, check_name, choose, gettext_noop
-from ..models import Override, Rule, as_validation_error, group_names, taken_names
+from ..core.errors import ParseError
+from ..models import Override, Rule, group_names, taken_names
 from ..request import clients
 from ..rules.rule import FIELDS, NO_NETWORK, moment, with_zone
 from ..rules.ruleset import OVERRIDE_FIELDS
+from ..validation import check_name, choose, for_field, invalid, labelled
 from . import steering
 from .catalog import Catalog
 from .lookup import get_user, usernames
@@ -117,16 +118,16 @@ def _parse(file: BinaryIO) -> dict[str, Any]:
         raise BadFile(gettext('The file must look like {"version": 1, "rules": [...]}.'))
     try:
         if document["version"] != VERSION:
-            raise Invalid(
-                gettext_noop("The file's version is %(value)s; this release reads 1."),
+            raise invalid(
+                _("The file's version is %(value)s; this release reads 1."),
                 document["version"],
             )
         for name, value in document.items():
             check_name(name, ("version", "rules", "overrides"))
             if name != "version" and not isinstance(value, list):
-                raise Invalid(gettext_noop("%(value)s must be a list."), name)
-    except Invalid as error:
-        raise BadFile(error.translated(gettext)) from None
+                raise invalid(_("%(value)s must be a list."), name)
+    except ValidationError as error:
+        raise BadFile(*error.messages) from None
     return document
 
 
@@ -134,7 +135,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = {}
     for name, value in pairs:
         if name in found:
-            raise Invalid(gettext_noop("%(value)s is given twice in one object"), name)
+            raise ParseError(gettext("%(value)s is given twice in one object"), name)
         found[name] = value
     return found
 
@@ -146,16 +147,15 @@ def _rows(model: Any, entries: list[Any], tidy: Any) -> dict[tuple[str, ...], An
         try:
             if not isinstance(entry, dict):
                 raise ValidationError(gettext("It must be an object."))
-            with as_validation_error():
-                row = model(**{name: _value(model, name, value) for name, value in entry.items()})
-                row.clean_fields(exclude=["client"])  # which may be a long secret still
-                tidy(row)
+            row = model(**{name: _value(model, name, value) for name, value in entry.items()})
+            row.clean_fields(exclude=["client"])  # which may be a long secret still
+            tidy(row)
             if rows.setdefault(_identity(row), row) is not row:
                 raise ValidationError(gettext("It is in the file twice."))
         except ValidationError as error:
             name = entry.get(_FIELDS[model][0]) if isinstance(entry, dict) else None
             which = repr(name[:100]) if isinstance(name, str) else number
-            problems += (f"{model._meta.verbose_name} {which}: {each}" for each in messages(error))
+            problems += (f"{model._meta.verbose_name} {which}: {each}" for each in labelled(error))
             if len(problems) >= _MAX_PROBLEMS:
                 break
     if problems:
@@ -163,36 +163,25 @@ def _rows(model: Any, entries: list[Any], tidy: Any) -> dict[tuple[str, ...], An
     return rows
 
 
-def messages(error: ValidationError) -> Iterator[str]:
-    """Each with its field's name."""
-    by_field = error.message_dict if hasattr(error, "error_dict") else {"": error.messages}
-    for name, texts in by_field.items():
-        yield from (
-            f"{name}: {text}" if name.strip("_") not in ("", "all") else text for text in texts
-        )
-
-
 def _value(model: Any, name: str, value: Any) -> Any:
     check_name(name, _FIELDS[model])
     column = _field(model, name)
-    with blame(name):
+    with for_field(name):
         if name in _JOINED and isinstance(value, list) and all(isinstance(v, str) for v in value):
             value = _JOINED[name].join(value)
         if name == "networks" and not str(value or "").strip():
-            raise Invalid(NO_NETWORK)
+            raise ValidationError(NO_NETWORK)
         if value is None or value == "":
             return column.get_default()
         if isinstance(column, models.DateTimeField):
             return steering.to_datetime(moment(str(value)))
         if isinstance(value, list | dict | float | bool):
-            raise Invalid(gettext_noop("%(value)s is the wrong kind of value."), value)
+            raise invalid(_("%(value)s is the wrong kind of value."), value)
         if isinstance(value, int) and isinstance(column, models.CharField | models.TextField):
             value = str(value)
         if isinstance(value, str):
             if "\0" in value or value != value.encode(errors="replace").decode():
-                raise Invalid(
-                    gettext_noop("%(value)s holds a character that cannot be stored."), value
-                )
+                raise invalid(_("%(value)s holds a character that cannot be stored."), value)
             value = value.strip()
         return choose(value, dict(column.choices)) if column.choices and value else value
 
@@ -202,7 +191,7 @@ def _tidy_override(override: Override, catalog: Catalog) -> None:
     for position, part in enumerate(parts):
         if clients.is_user(part):
             name = unquote(part.removeprefix(clients.USER))
-            with blame("client"):
+            with for_field("client"):
                 parts[position] = clients.of_user(get_user(name).pk)
     client = clients.SEPARATOR.join(parts)
     if client and not clients.is_client(client):  # typed by hand: a secret must become its digest

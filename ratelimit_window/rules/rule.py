@@ -5,19 +5,21 @@ from collections.abc import Mapping
 from datetime import date, datetime
 from typing import Any
 
+from django.core.exceptions import ValidationError
 from django.http import HttpRequest
 from django.http.request import split_domain_port, validate_host
 from django.utils.timezone import get_default_timezone
+from django.utils.translation import gettext_lazy as _
 
 from ..core import clock
 from ..core.addresses import parse_networks
-from ..core.errors import Invalid, blame, check_name, choose, gettext_noop
 from ..core.paths import PathPattern
 from ..core.windows import Window
 from ..limits.callables import Dotted
 from ..limits.definition import Definition, parse_methods
 from ..request import routes
 from ..request.users import groups_of, signed_in_user
+from ..validation import check_name, choose, for_field, invalid
 
 ACTIONS = ("limit", "allow", "block")
 USERS = ("anonymous", "signed_in")
@@ -31,48 +33,48 @@ FIELDS = ("name", "description", "mode", "action", "starts", "expires", *LIMIT_F
 SETTINGS, DATABASE = "settings", "rule"
 
 # Taken as "no condition", an empty list would block or exempt everyone.
-NO_NETWORK = gettext_noop("This names no network. Add one, or leave it out.")
+NO_NETWORK = _("This names no network. Add one, or leave it out.")
 
 _LATEST = 253_402_128_000_000  # 9999-12-30, which every time zone can still show
 _HOST = re.compile(r"\.?[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\]")
 
 
 class CompiledRule:
-    """Raises Invalid, naming the field. Only a rule in settings may name a function."""
+    """Raises ValidationError, naming the field. Only a rule in settings may name a function."""
 
     def __init__(self, fields: Mapping[str, Any], source: str) -> None:
         for name in fields:
             check_name(name, (*FIELDS, *SETTINGS_ONLY) if source == SETTINGS else FIELDS)
         given = {name: value for name, value in fields.items() if value not in (None, "")}
-        with blame("action"):
+        with for_field("action"):
             self.action = choose(given.get("action", "limit"), ACTIONS)
         self.limit = self._limit(given, source).named(given.get("name"), source)
         self.name = self.limit.name
 
-        with blame("starts"):
+        with for_field("starts"):
             self.starts = moment(given.get("starts"))
-        with blame("expires"):
+        with for_field("expires"):
             self.expires = moment(given.get("expires"))
             if self.starts and self.expires and self.expires <= self.starts:
-                raise Invalid(gettext_noop("The rule would expire before it starts."))
-        with blame("path"):
+                raise ValidationError(_("The rule would expire before it starts."))
+        with for_field("path"):
             self.path = PathPattern(given["path"]) if "path" in given else None
-        with blame("method"):
+        with for_field("method"):
             self.methods = parse_methods(given.get("method"))
-        with blame("host"):
+        with for_field("host"):
             self.host = _parse_host(given["host"]) if "host" in given else ""
-        with blame("networks"):
+        with for_field("networks"):
             self.networks = parse_networks(given.get("networks", ()))
             # The database has "" for no condition; in settings it may be an unset variable.
             if "networks" in (fields if source == SETTINGS else given) and not self.networks:
-                raise Invalid(NO_NETWORK)
-        with blame("users"):
+                raise ValidationError(NO_NETWORK)
+        with for_field("users"):
             self.users = choose(given["users"], USERS) if "users" in given else ""
         self.url_name = str(given.get("url_name", "")).strip()
         self.group = str(given.get("group", "")).strip()
-        with blame("group"):
+        with for_field("group"):
             if self.group and self.users == "anonymous":
-                raise Invalid(gettext_noop("An anonymous visitor is in no group."))
+                raise ValidationError(_("An anonymous visitor is in no group."))
 
         self.asks_user = bool(self.users or self.group)
         self.needs_user = self.asks_user or self.limit.needs_user
@@ -119,21 +121,21 @@ class CompiledRule:
 
     def _limit(self, given: dict[str, Any], source: str) -> Definition:
         mode = given.get("mode", "enforce")
-        with blame("rate"):
+        with for_field("rate"):
             if self.action != "limit":
                 if "rate" in given:
-                    raise Invalid(gettext_noop("Only a rule whose action is limit has a rate."))
+                    raise ValidationError(_("Only a rule whose action is limit has a rate."))
                 return Definition(None, mode=mode)  # it carries the name and the mode
             if "rate" not in given:
-                raise Invalid(gettext_noop("A rule that limits needs a rate, such as 100/m."))
+                raise ValidationError(_("A rule that limits needs a rate, such as 100/m."))
         arguments = {n: given[n] for n in (*LIMIT_FIELDS, *SETTINGS_ONLY) if n in given}
         limit = Definition(**arguments, mode=mode)
         functions = [("rate", limit.rate_of), ("cost", limit.cost_of), ("count", limit.counts)]
         for field, function in *functions, *(("key", part.function) for part in limit.key.parts):
             if isinstance(function, Dotted) and source != SETTINGS:
-                with blame(field):
-                    message = gettext_noop("%(value)s names a function, which only code may do.")
-                    raise Invalid(message, function.path)
+                with for_field(field):
+                    message = _("%(value)s names a function, which only code may do.")
+                    raise invalid(message, function.path)
         return limit
 
 
@@ -147,8 +149,8 @@ def moment(value: object) -> int:
             raise ValueError
         return min(max(int(with_zone(when).timestamp() * 1000), 1), _LATEST)
     except (ValueError, OverflowError, OSError):
-        message = gettext_noop("%(value)s is not a time like 2030-01-31T18:00+01:00.")
-        raise Invalid(message, value) from None
+        message = _("%(value)s is not a time like 2030-01-31T18:00+01:00.")
+        raise invalid(message, value) from None
 
 
 def with_zone(when: datetime) -> datetime:
@@ -158,8 +160,8 @@ def with_zone(when: datetime) -> datetime:
 def _parse_host(value: object) -> str:
     host = re.sub(r":\d+$", "", str(value).strip().lower()).rstrip(".").removeprefix("*")
     if not _HOST.fullmatch(host):
-        raise Invalid(
-            gettext_noop(
+        raise invalid(
+            _(
                 "%(value)s is not a host. Write it like api.example.com, "
                 "or .example.com for a domain and all below it."
             ),

@@ -3,16 +3,17 @@
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from django.core.exceptions import ImproperlyConfigured
+from django.core.exceptions import ImproperlyConfigured, ValidationError
 from django.http import HttpRequest
+from django.utils.translation import gettext_lazy as _
 
 from .. import conf
 from ..core import clock
-from ..core.errors import Invalid, blame, choose, gettext_noop
 from ..core.rates import Rate, parse_rates
 from ..core.windows import Window
 from ..limits.definition import MODES, Definition, parse_name
 from ..request import clients
+from ..validation import choose, english, for_field, invalid, reraise
 from .matcher import Matcher
 from .rule import DATABASE, SETTINGS, CompiledRule, moment
 
@@ -35,15 +36,15 @@ class CompiledOverride(NamedTuple):
 
     @classmethod
     def parse(cls, row: Row) -> "CompiledOverride":
-        with blame("limit"):
+        with for_field("limit"):
             parse_name(row["limit"])
-        with blame("rate"):
+        with for_field("rate"):
             rates = parse_rates(row["rate"]) if row["rate"] else ()
             if not rates and not row["mode"]:
-                raise Invalid(gettext_noop("Give a rate, a mode or both."))
-        with blame("mode"):
+                raise ValidationError(_("Give a rate, a mode or both."))
+        with for_field("mode"):
             mode = row["mode"] and choose(row["mode"], MODES)
-        with blame("expires"):
+        with for_field("expires"):
             return cls(rates, mode, moment(row["expires"]))
 
 
@@ -51,14 +52,14 @@ class RuleSet:
     def __init__(self, rules: Iterable[Row] = (), overrides: Iterable[Row] = ()) -> None:
         """Takes the database's rows. An invalid one is left out and noted in `problems`."""
         self.problems: list[str] = []
-        self.skipped_rules: dict[str, Invalid] = {}
+        self.skipped_rules: dict[str, ValidationError] = {}
         self.rules = {rule.name: rule for rule in settings_rules()}
         for row in rules:
             try:
                 rule = compile_stored(row, self.rules)
-            except Invalid as error:
+            except ValidationError as error:
                 self.skipped_rules[row["name"]] = error
-                self.problems.append(f"Rule {row['name']!r} is skipped: {error}")
+                self.problems.append(f"Rule {row['name']!r} is skipped: {english(error)}")
             else:
                 self.rules[rule.name] = rule
 
@@ -67,8 +68,10 @@ class RuleSet:
         for row in overrides:
             try:
                 override = CompiledOverride.parse(row)
-            except Invalid as error:
-                self.problems.append(f"An override of {row['limit']!r} is skipped: {error}")
+            except ValidationError as error:
+                self.problems.append(
+                    f"An override of {row['limit']!r} is skipped: {english(error)}"
+                )
             else:
                 layers = self.overrides.setdefault(row["limit"], {}).setdefault(row["client"], [])
                 layers.insert(0 if override.expires else len(layers), override)
@@ -139,12 +142,10 @@ class RuleSet:
 def settings_rules() -> list[CompiledRule]:
     rules: dict[str, CompiledRule] = {}
     for position, fields in enumerate(conf.get().limits):
-        try:
+        which = repr(fields["name"]) if fields.get("name") else position
+        with reraise(ImproperlyConfigured, f"{conf.SETTING}: LIMITS[{which}]: "):
             rule = CompiledRule(fields, SETTINGS)
             _check_unused(rule.name, rules)
-        except Invalid as error:
-            which = repr(fields["name"]) if fields.get("name") else position
-            raise ImproperlyConfigured(f"{conf.SETTING}: LIMITS[{which}]: {error}") from None
         rules[rule.name] = rule
     return list(rules.values())
 
@@ -156,9 +157,9 @@ def compile_stored(row: Row, taken: Container[str]) -> CompiledRule:
 
 
 def _check_unused(name: str, taken: Container[str]) -> None:
-    with blame("name"):
+    with for_field("name"):
         if name in taken:
-            raise Invalid(
-                gettext_noop("Another limit is called %(value)s. To change that one, override it."),
+            raise invalid(
+                _("Another limit is called %(value)s. To change that one, override it."),
                 name,
             )

@@ -3,8 +3,9 @@
 from django.conf import settings
 from django.core.cache.backends.base import BaseCache
 from django.utils.module_loading import import_string
+from django.utils.translation import gettext_lazy as _
 
-from ..core.errors import Invalid, gettext_noop
+from ..validation import invalid
 from .base import Store
 from .cache import CacheStore
 from .local import LocalStore
@@ -23,7 +24,7 @@ _KINDS = {
 
 def cache_kind(alias: str) -> str:
     if alias not in settings.CACHES:
-        raise Invalid(gettext_noop("CACHES has no alias %(value)s."), alias)
+        raise invalid(_("CACHES has no alias %(value)s."), alias)
     backend = import_string(settings.CACHES[alias]["BACKEND"])
     kinds = (_KINDS[base.__module__] for base in backend.__mro__ if base.__module__ in _KINDS)
     return next(kinds, "get-and-set" if backend.incr is BaseCache.incr else "other")
@@ -44,8 +45,8 @@ def store_class(store: str, alias: str) -> type[Store]:
     if store == "auto" and kind != "memcached":
         return LocalStore
     if kind in ("database", "file", "dummy", "get-and-set"):
-        raise Invalid(
-            gettext_noop(
+        raise invalid(
+            _(
                 "The cache %(value)s is a %(kind)s cache. It has no atomic incr, so it cannot "
                 'count parallel requests. Use Redis, memcached, or "STORE": "local".'
             ),
@@ -64,8 +65,8 @@ def _custom(path: str) -> type[Store]:
         reason = "not a subclass of ratelimit_window.stores.Store"
     if isinstance(found, type) and issubclass(found, Store):
         return found
-    raise Invalid(
-        gettext_noop("%(value)s is not auto, local, cache or the path of a store (%(reason)s)."),
+    raise invalid(
+        _("%(value)s is not auto, local, cache or the path of a store (%(reason)s)."),
         path,
         reason=reason,
     )

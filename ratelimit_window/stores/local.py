@@ -9,10 +9,9 @@ from threading import get_ident, main_thread
 from time import monotonic
 from typing import Any, TypeVar
 
-from django.utils.translation import gettext
+from django.utils.translation import gettext, gettext_noop
 
 from ..core import clock
-from ..core.errors import gettext_noop
 from ..core.windows import Charge, Refund, Verdict, Window
 from . import files, layout
 from .base import Counter, Status, Store, StoreError, StoreOptions

@@ -9,9 +9,9 @@ from django.test.runner import DiscoverRunner, ParallelTestSuite, RemoteTestResu
 from django.test.utils import TestContextDecorator
 
 from ..core import clock
-from ..core.errors import check_name
 from ..core.rates import parse_duration, parse_rates
 from ..limits.registry import limits_in_code
+from ..validation import check_name, for_field, reraise
 from .process import EVERY_LIMIT, isolated
 
 __all__ = ["Runner", "advance", "ratelimits", "reset"]
@@ -70,8 +70,13 @@ class ratelimits(TestContextDecorator):  # noqa: N801 - used like override_setti
 
     def set(self, name: str, rate: str | None) -> None:
         """Give a limit another rate from now on. Its count is kept."""
-        check_name(name, [*limits_in_code(), *isolated.get().loader.ruleset.rules])
-        isolated.force({**isolated.loader.forced, name: parse_rates(rate) if rate else ()})
+        known = [*limits_in_code(), *isolated.get().loader.ruleset.rules]
+        with reraise(ValueError):
+            with for_field("name"):
+                check_name(name, known)
+            with for_field("rate"):
+                rates = parse_rates(rate) if rate else ()
+        isolated.force({**isolated.loader.forced, name: rates})
 
     def off(self) -> None:
         isolated.force({**isolated.loader.forced, EVERY_LIMIT: ()})

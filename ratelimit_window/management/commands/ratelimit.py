@@ -20,7 +20,6 @@ from rich.live import Live
 from rich.progress import Progress
 
 from ...core import clock
-from ...core.errors import Invalid, blame, gettext_noop
 from ...core.paths import PathPattern
 from ...core.rates import parse_duration, parse_rates
 from ...engine import process
@@ -30,6 +29,7 @@ from ...operations.catalog import Catalog
 from ...request.clients import printable
 from ...rules.rule import moment
 from ...stores.base import StoreError
+from ...validation import for_field, invalid, labelled
 from .. import arguments, terminal
 from ..terminal import line
 
@@ -49,10 +49,8 @@ class Command(BaseCommand):
         self.errors = self._console(self.stderr, options)
         try:
             getattr(self, f"do_{subcommand}")(**options)
-        except Invalid as error:
-            raise _failure(error.translated(gettext, with_field=True)) from None
         except ValidationError as error:
-            raise _failure(*transfer.messages(error)) from None
+            raise _failure(*labelled(error)) from None
         except transfer.BadFile as error:
             raise _failure(gettext("Nothing was changed."), *error.args) from None
         except DatabaseError as error:
@@ -124,11 +122,11 @@ class Command(BaseCommand):
     def do_set(
         self, name: str, client: str | None, duration: str | None, until: str | None, **options: Any
     ) -> None:
-        with blame("--for"):
+        with for_field("--for"):
             if duration and duration.strip().isdecimal():
-                raise Invalid(gettext_noop("%(value)s needs a unit, as in 30m or 2h."), duration)
+                raise invalid(gettext("%(value)s needs a unit, as in 30m or 2h."), duration)
             end = clock.now() + parse_duration(duration) * 1000 if duration is not None else 0
-        with blame("--until"):
+        with for_field("--until"):
             end = end or moment(until)
         if until is not None and end <= clock.now():
             raise CommandError(gettext("--until must be in the future."))
@@ -169,9 +167,9 @@ class Command(BaseCommand):
         self._warn(catches)
 
     def do_replay(self, files: list[str], rate: list[str], path: str | None, **_: Any) -> None:
-        with blame("--rate"):
+        with for_field("--rate"):
             candidates = [parse_rates(each) for each in rate]
-        with blame("--path"):
+        with for_field("--path"):
             pattern = None if path is None else PathPattern(path)
         size = sum(os.path.getsize(name) for name in files if name != "-")
         reader, remarks = logs.LogReader(skip_static=not candidates), []
