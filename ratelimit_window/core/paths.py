@@ -1,8 +1,9 @@
-"""Path patterns: exact or with `*`, and blind to a trailing slash."""
+"""Path patterns, exact or with `*`. A trailing slash is ignored."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from typing import Generic, TypeVar
 from urllib.parse import unquote
 
@@ -35,28 +36,14 @@ class PathPattern:
                 text,
             )
         plain = unquote(self.text).rstrip("/")
-        self._pieces = plain.split("*")
+        # An escape such as %3F decodes to a character that fnmatch would take for a wildcard.
+        self._glob = re.sub(r"[?[]", r"[\g<0>]", plain)
         # Any path that matches has each of these between two slashes.
         self.segments = [part for part in plain.split("/") if part and "*" not in part]
 
     def matches(self, path: str) -> bool:
         path = path.rstrip("/")
-        if len(self._pieces) == 1:
-            return path == self._pieces[0]
-        return self._fits(path + "/") or self._fits(path)
-
-    def _fits(self, path: str) -> bool:
-        # Taking each piece at its first place never needs backtracking.
-        first, *middle, last = self._pieces
-        start, end = len(first), len(path) - len(last)
-        if start > end or not path.startswith(first) or not path.endswith(last):
-            return False
-        for piece in middle:
-            start = path.find(piece, start, end)
-            if start < 0:
-                return False
-            start += len(piece)
-        return True
+        return fnmatchcase(path, self._glob) or fnmatchcase(path + "/", self._glob)
 
 
 class PathMap(Generic[T]):

@@ -54,3 +54,10 @@ def test_path_patterns_agree_with_fnmatch(pattern, path):
     bare = path.rstrip("/")
     expected = any(fnmatch.fnmatchcase(each, pattern.rstrip("/")) for each in (bare, bare + "/"))
     assert bool(PathMap([(PathPattern(pattern), 1)]).get(path)) == expected
+
+
+def test_an_escaped_question_mark_or_bracket_is_no_wildcard():
+    pattern = PathPattern("/a%3F/%5Bbc%5D/*")
+    assert pattern.matches("/a?/[bc]/d")
+    assert not pattern.matches("/ax/[bc]/d")
+    assert not pattern.matches("/a?/b/d")
