@@ -197,6 +197,29 @@ class Override(models.Model):
         return 0 < moment(self.expires) <= clock.now()
 
 
+# The admin lists only models, so each of its other pages has a proxy. An unmanaged model would
+# break dumpdata, which would look for its table.
+class Live(Rule):
+    class Meta:
+        proxy = True
+        default_permissions = ()
+        verbose_name_plural = _("Live traffic")
+
+
+class Limits(Rule):
+    class Meta:
+        proxy = True
+        default_permissions = ()
+        verbose_name_plural = _("Limits")
+
+
+class Explain(Rule):
+    class Meta:
+        proxy = True
+        default_permissions = ()
+        verbose_name_plural = _("Explain a request")
+
+
 def taken_names() -> set[str]:
     """The names that no stored rule may have."""
     return {*limits_in_code(), *(rule.name for rule in settings_rules())}

@@ -2,7 +2,7 @@
 
 from django.contrib import admin
 
-from ..models import Override, Rule
+from ..models import Explain, Limits, Live, Override, Rule
 from .editing import OverrideAdmin, RuleAdmin
 from .live import LivePage
 from .pages import ExplainPage, LimitsPage
@@ -15,8 +15,9 @@ def register(site: admin.AdminSite) -> None:
         return
     site.register(Rule, RuleAdmin)
     site.register(Override, OverrideAdmin)
-    for page in LivePage, LimitsPage, ExplainPage:
-        site.register(page.stand_in(), page)
+    site.register(Live, LivePage)
+    site.register(Limits, LimitsPage)
+    site.register(Explain, ExplainPage)
 
 
 register(admin.site)

@@ -42,7 +42,6 @@ class _Target(forms.Form):
 
 
 class LivePage(Page):
-    slug, title = "live", _("Live traffic")
     permissions = ("view_counters",)
 
     def get_urls(self) -> list[URLPattern]:

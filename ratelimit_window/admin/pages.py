@@ -2,15 +2,12 @@
 
 from typing import Any
 
-from django.apps.registry import Apps
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.db import models
 from django.db.models import F
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
-from django.utils.translation import gettext_lazy as _
 
 from ..core.addresses import format_address
 from ..models import Override, Rule
@@ -25,31 +22,21 @@ APP = "ratelimit_window"
 
 
 class Page(admin.ModelAdmin):  # type: ignore[type-arg]
-    slug: str
-    title: Any
     permissions: tuple[str, ...]  # any one of them opens the page
-
-    @classmethod
-    def stand_in(cls) -> type[models.Model]:
-        """The admin lists only models. This one is in no registry and has no table."""
-        options = {"apps": Apps(), "app_label": APP, "verbose_name_plural": cls.title}
-        attributes = {"__module__": __name__, "Meta": type("Meta", (), options)}
-        attributes["id"] = models.AutoField(primary_key=True)
-        return type(cls.slug.title(), (models.Model,), attributes)
 
     def context(self, request: HttpRequest) -> dict[str, Any]:
         raise NotImplementedError
 
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view(self.changelist_view)
-        return [path("", view, name=f"{APP}_{self.slug}_changelist")]
+        return [path("", view, name=f"{APP}_{self.opts.model_name}_changelist")]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         if not self.has_view_permission(request):
             raise PermissionDenied
         request.current_app = self.admin_site.name
-        context = {**self.admin_site.each_context(request), "title": self.title}
-        template = f"admin/{APP}/{self.slug}.html"
+        context = {**self.admin_site.each_context(request), "title": self.opts.verbose_name_plural}
+        template = f"admin/{APP}/{self.opts.model_name}.html"
         return TemplateResponse(request, template, context | self.context(request))
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
@@ -66,7 +53,6 @@ def may(request: Any, permission: str) -> bool:
 
 
 class LimitsPage(Page):
-    slug, title = "limits", _("Limits")
     permissions = ("view_rule", "change_rule", "view_override", "change_override")
 
     def context(self, request: HttpRequest) -> dict[str, Any]:
@@ -90,7 +76,6 @@ class LimitsPage(Page):
 
 
 class ExplainPage(Page):
-    slug, title = "explain", _("Explain a request")
     permissions = ("view_rule", "change_rule")
 
     def context(self, request: HttpRequest) -> dict[str, Any]:

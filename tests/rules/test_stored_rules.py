@@ -25,7 +25,8 @@ class Replica:
 
 
 def test_there_are_two_models_and_no_missing_migration():
-    assert list(apps.get_app_config("ratelimit_window").get_models()) == [Rule, Override]
+    models = apps.get_app_config("ratelimit_window").get_models()
+    assert [model for model in models if not model._meta.proxy] == [Rule, Override]
     call_command("makemigrations", "--check", "--dry-run", verbosity=0)
 
 
