@@ -54,7 +54,7 @@ def get() -> Conf:
 
 @cache
 def secret() -> bytes:
-    """The key of every digest."""
+    """The key for all keyed digests."""
     return blake2b(force_bytes(settings.SECRET_KEY), digest_size=32, person=b"ratelimit").digest()
 
 
@@ -64,9 +64,9 @@ def forget() -> None:
 
 
 def project() -> str:
-    """The same for a project's workers and its manage.py, and for no other project."""
+    """An ID that a project's workers and its manage.py share with no other project."""
     place = ""
-    if not get().local_dir:  # a directory of its own also carries counts across release folders
+    if not get().local_dir:  # with LOCAL_DIR, counts survive a move to a new release folder
         names = os.environ.get("DJANGO_SETTINGS_MODULE"), getattr(settings, "ROOT_URLCONF", None)
         module = sys.modules.get(names[0] or "__main__")
         place = f"{Path(getattr(module, '__file__', None) or '').resolve().parent}|{names[1]}"

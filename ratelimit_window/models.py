@@ -29,12 +29,12 @@ class Mode(models.TextChoices):
     OFF = "off", _("Off")
 
 
-class AnnouncingQuerySet(models.QuerySet[M]):
+class NotifyingQuerySet(models.QuerySet[M]):
     """Bulk writes send no signal, so they tell the workers themselves."""
 
     @property
     def db(self) -> str:
-        # Never a replica: a change is decided from what was just read.
+        # Writes depend on what was just read, so a lagging replica will not do.
         return self._db or router.db_for_write(self.model)  # type: ignore[attr-defined]
 
     def update(self, **kwargs: Any) -> int:
@@ -103,7 +103,7 @@ class Rule(models.Model):
     # By name, so that this app needs no auth app and a rule means the same on every site.
     group = models.CharField(_("group"), max_length=150, blank=True)
 
-    objects = AnnouncingQuerySet["Rule"].as_manager()
+    objects = NotifyingQuerySet["Rule"].as_manager()
 
     class Meta:
         verbose_name = _("rule")
@@ -123,9 +123,9 @@ class Rule(models.Model):
         return compile_stored({name: getattr(self, name) for name in FIELDS} | instead, taken)
 
     def clean(self) -> None:
-        self.tidy(taken_names(), group_names())
+        self.normalise(taken_names(), group_names())
 
-    def tidy(self, taken: Container[str], groups: Container[str]) -> None:
+    def normalise(self, taken: Container[str], groups: Container[str]) -> None:
         """Validate, and give each field its usual spelling."""
         rule = self._validated(taken, groups)
         limit = rule.limit
@@ -138,7 +138,7 @@ class Rule(models.Model):
         self.networks = "\n".join(filter(None, map(str.strip, self.networks.splitlines())))
 
     def _validated(self, taken: Container[str], groups: Container[str]) -> CompiledRule:
-        """Names every mistake: a valid value stands in for each, so that the next one shows."""
+        """Report every bad field, by retrying with a valid value in place of each one found."""
         valid = {"name": "-", "rate": "1/s", "action": "limit" if self.rate else "block"}
         errors: dict[str, Any] = {}
         while True:
@@ -155,17 +155,17 @@ class Rule(models.Model):
 
 
 class Override(models.Model):
-    """A client may have two for a limit: a lasting one, and a temporary one that lies over it."""
+    """A client may have a permanent one and a temporary one, which takes precedence."""
 
     limit = models.CharField(_("limit"), max_length=definition.MAX_NAME)
-    # In the form of clients.py, so a secret value is only ever a digest. Empty for everyone.
+    # The format is in request/clients.py, so a secret is stored as a digest. Empty means everyone.
     client = models.CharField(_("client"), max_length=clients.MAX_BYTES, blank=True)
     rate = models.CharField(_("rate"), max_length=200, blank=True)
     mode = models.CharField(_("mode"), max_length=10, choices=Mode, blank=True)
     reason = models.TextField(_("reason"), blank=True)
     expires = models.DateTimeField(_("expires"), null=True, blank=True)
 
-    objects = AnnouncingQuerySet["Override"].as_manager()
+    objects = NotifyingQuerySet["Override"].as_manager()
 
     class Meta:
         verbose_name = _("override")
@@ -187,8 +187,8 @@ class Override(models.Model):
                 message = _("%(value)s is neither an address nor user:PRIMARY_KEY.")
                 raise invalid(message, self.client)
 
-    def rivals(self) -> "models.QuerySet[Override]":
-        """The others for this limit and client that are as lasting, or as temporary."""
+    def conflicts(self) -> "models.QuerySet[Override]":
+        """The other overrides of this limit, client and kind (permanent or temporary)."""
         same = {"limit": self.limit, "client": self.client, "expires__isnull": not self.expires}
         return Override.objects.filter(**same).exclude(pk=self.pk)
 

@@ -45,7 +45,7 @@ class _Editor(admin.ModelAdmin):  # type: ignore[type-arg]
 
 
 def describe_change(before: dict[str, Any], after: dict[str, Any]) -> str:
-    """For the history: old and new values."""
+    """The old and new values, for the admin's history."""
 
     def shown(value: object) -> str:
         return (
@@ -167,7 +167,7 @@ class OverrideAdmin(_Editor):
     )
 
     def save_model(self, request: HttpRequest, obj: Override, form: Any, change: bool) -> None:
-        obj.rivals().delete()  # the form has made sure that they have expired
+        obj.conflicts().delete()  # the form has made sure that they have expired
         super().save_model(request, obj, form, change)
         for note in notes.on_override(form.catalog, obj):
             messages.warning(request, note)

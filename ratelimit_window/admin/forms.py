@@ -1,4 +1,4 @@
-"""Forms that take what people type, and stop to ask before a drastic change."""
+"""The admin's forms. They ask for confirmation before a risky change."""
 
 import contextlib
 from hashlib import blake2b
@@ -39,7 +39,7 @@ class ConfirmingForm(forms.ModelForm):  # type: ignore[type-arg]
 
     @property
     def confirmation(self) -> str:
-        """Changes with the values, so that a yes is for exactly what was shown."""
+        """A digest of the values, so that a confirmation covers exactly what was shown."""
         return blake2b(ascii(self.cleaned_data).encode(), digest_size=8).hexdigest()
 
 
@@ -62,14 +62,14 @@ class RuleForm(ConfirmingForm):
             "ban": _("How long a client that goes over stays refused, like 15m."),
             "path": _("Exact, or with * for any text: /api/*. A trailing slash does not matter."),
             "url_name": _("As in the URLconf, with its namespace: admin:login."),
-            "method": _("For example POST, PUT. GET takes in HEAD."),
+            "method": _("For example POST, PUT. GET includes HEAD."),
             "host": _("api.example.com, or .example.com for a domain and all below it."),
             "networks": _("Addresses or networks, by line or comma: 192.0.2.0/24."),
         }
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        if "group" in self.fields:  # not so for someone who may only view
+        if "group" in self.fields:  # a view-only user's form has no fields
             names = dict.fromkeys(["", *group_names(), self.instance.group])
             choices = [(name, name or _("Any or none")) for name in names]
             users: Any = self.fields["users"]
@@ -91,7 +91,7 @@ class RuleForm(ConfirmingForm):
         return self.cleaned_data
 
     def _post_clean(self) -> None:
-        if not self.errors:  # else the model would complain of the same field again
+        if not self.errors:  # otherwise the model reports the same field again
             super()._post_clean()  # type: ignore[misc]
 
     def find_risks(self) -> list[str]:
@@ -126,7 +126,7 @@ class OverrideForm(ConfirmingForm):
         help_texts = {
             "rate": _("Empty keeps the limit's own. Counts are kept where the period is the same."),
             "mode": _("Empty keeps the limit's own."),
-            "expires": _("Until then it lies over any lasting override for the same client."),
+            "expires": _("Until then it takes precedence over the client's permanent override."),
         }
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -134,7 +134,7 @@ class OverrideForm(ConfirmingForm):
         self.catalog = Catalog()
         self._stored = self.instance.limit, self.instance.client
         if "limit" in self.fields:
-            self.catalog.look_around()
+            self.catalog.discover_all()
             asked = self.data.get("limit") or self.initial.get("limit")
             if asked and not self.instance.pk:
                 with contextlib.suppress(ValidationError):
@@ -167,11 +167,11 @@ class OverrideForm(ConfirmingForm):
             self.add_error(None, error)
         if "expires" in self.changed_data and self.instance.expired:
             self.add_error("expires", gettext("This time has passed."))
-        for rival in self.instance.rivals():
-            if not rival.expired:
+        for conflict in self.instance.conflicts():
+            if not conflict.expired:
                 page = reverse(
                     "admin:ratelimit_window_override_change",
-                    args=[rival.pk],
+                    args=[conflict.pk],
                     current_app=self.site_name,
                 )
                 said = gettext("Such an override already exists."), page, gettext("Edit that one.")

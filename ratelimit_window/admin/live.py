@@ -62,16 +62,16 @@ class LivePage(Page):
         return TemplateResponse(request, f"admin/{APP}/figures.html", self.context(request))
 
     def context(self, request: HttpRequest) -> dict[str, Any]:
-        site = process.current or process.get()
+        limiter = process.current or process.get()
         catalog, search = Catalog(), request.GET.get("q", "").strip()
         limit = request.GET.get("limit") or None
         context: dict[str, Any] = {
             "search": search,
             "limit": limit,
-            "status": site.store.status(),
+            "status": limiter.store.status(),
             "address": format_address(proxies.address(request)),
-            "ignores_proxy": site.conf.trusted_proxies is None
-            and site.conf.proxy_header in request.META,
+            "ignores_proxy": limiter.conf.trusted_proxies is None
+            and limiter.conf.proxy_header in request.META,
             "blocks": _BLOCKS,
             "notes": list(notes.on_client(catalog, search)) if search else [],
             "failure": "",
@@ -98,7 +98,7 @@ class LivePage(Page):
             rows = counters.top(
                 Catalog(), _CLIENTS, client=text.strip(), seconds=_SCAN_SECONDS
             ).rows
-        return self._back(request, q=lookup.discreet(text, (row.client_id for row in rows)))
+        return self._back(request, q=lookup.redact(text, (row.client_id for row in rows)))
 
     def reset(self, request: HttpRequest) -> HttpResponse:
         target = _target(request, "reset_counters")
@@ -122,7 +122,7 @@ class LivePage(Page):
         client, seconds = target["client"], target["seconds"] or 3600
         target["time"] = _BLOCKS.get(seconds) or format_wait(seconds)
         reason = gettext("Blocked from the live page by %s.") % request.user.get_username()
-        # The operator's own address is never shut out of the site: it may well be the proxy's.
+        # The operator's own address is never blocked site-wide, because it may be the proxy's.
         is_address = clients.address_in(client) and client != proxies.client(request)
         catalog = Catalog()
         row: Any

@@ -57,7 +57,7 @@ class LimitsPage(Page):
 
     def context(self, request: HttpRequest) -> dict[str, Any]:
         catalog = Catalog()
-        catalog.look_around()
+        catalog.discover_all()
         rules = dict(Rule.objects.values_list("name", "pk"))
         for_everyone = Override.objects.filter(client=EVERYONE).order_by(
             F("expires").asc(nulls_first=True)

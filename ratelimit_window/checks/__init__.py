@@ -1,4 +1,4 @@
-"""System checks: what would otherwise go wrong on a request."""
+"""System checks, for mistakes that would otherwise fail in a request."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -91,7 +91,7 @@ def check_groups(databases: Sequence[str] | None = None, **kwargs: Any) -> list[
 
 
 def middleware_position(path: str = MIDDLEWARE) -> int | None:
-    """Where a middleware, or a subclass of it, stands in MIDDLEWARE."""
+    """The index in MIDDLEWARE of a middleware or its subclass."""
     for position, entry in enumerate(settings.MIDDLEWARE):
         try:
             bases = getattr(import_string(entry), "__mro__", ())

@@ -24,7 +24,7 @@ class Collector(registry.Collector):
         requests, up = _families()
         healthy = not process.store().status().problem
         up.add_metric([], healthy)
-        # A spare store's smaller numbers would read as a reset, and the return as a surge.
+        # The fallback store's lower totals would look like a reset, and recovery like a surge.
         for name, totals in activity.this_week(Catalog().limits if healthy else ()).items():
             for outcome, count in totals.items():
                 requests.add_metric([name, outcome], count)

@@ -17,7 +17,7 @@ MAX_TEXT = 80
 
 _MAPPED = bytes(10) + b"\xff\xff"
 _NO_HOST = bytes(8)
-_IPV4_BASE = 1 << 128  # IPv4 lies above all of IPv6 on one number line
+_IPV4_BASE = 1 << 128  # IPv4 addresses are numbered after all IPv6 ones
 
 
 def parse_address(text: str) -> bytes | None:

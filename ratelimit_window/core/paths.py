@@ -52,16 +52,16 @@ class PathMap(Generic[T]):
     def __init__(self, items: Iterable[tuple[PathPattern, T]]) -> None:
         items = list(items)
         uses = Counter(segment for pattern, _ in items for segment in pattern.segments)
-        # Each pattern is filed under its rarest segment; "" is a segment of every path.
-        self._filed: dict[str, list[tuple[PathPattern, T]]] = defaultdict(list)
+        # Each pattern is indexed by its rarest segment; "" is a segment of every path.
+        self._index: dict[str, list[tuple[PathPattern, T]]] = defaultdict(list)
         for item in items:
-            self._filed[min(item[0].segments, key=uses.__getitem__, default="")].append(item)
-        self.segments = frozenset(self._filed)  # a path that has none of these matches nothing
+            self._index[min(item[0].segments, key=uses.__getitem__, default="")].append(item)
+        self.segments = frozenset(self._index)  # a path that has none of these matches nothing
 
     def get(self, path: str) -> list[T]:
         return [
             value
             for segment in self.segments.intersection(("/" + path).split("/"))
-            for pattern, value in self._filed[segment]
+            for pattern, value in self._index[segment]
             if pattern.matches(path)
         ]

@@ -17,7 +17,7 @@ _DOTTED = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+")
 
 
 class Dotted:
-    """Imported late, since its module may be the one being imported now. A check tries it."""
+    """A function given by path. It is imported on first use, to avoid a circular import."""
 
     def __init__(self, path: str, parameters: tuple[str, ...]) -> None:
         self.path = path
@@ -66,5 +66,5 @@ def check_signature(function: Any, parameters: tuple[str, ...]) -> None:
             name=describe(function),
             parameters=", ".join(parameters),
         ) from None
-    except ValueError:  # a built-in that does not tell
+    except ValueError:  # some built-ins have no signature
         pass

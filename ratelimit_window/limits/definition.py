@@ -32,11 +32,11 @@ COUNTS: dict[str, Callable[[Any, Any], object] | None] = {
 
 
 class Definition:
-    """Takes the decorator's arguments. `named` completes it."""
+    """Takes the decorator's arguments. Call `named` to get a usable limit."""
 
-    unavoidable = False  # a request cannot reach the view without passing it
-    path = ""  # of its view, if it is named after that
-    serial = 0  # when it was put on its function, if it is named after that
+    unavoidable = False  # True if every request to the view passes through this limit.
+    path = ""  # The view's dotted path, for a limit that is named after its view.
+    serial = 0  # The order in which unnamed limits were put on their functions.
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class Definition:
             self.mode = choose(mode, MODES)
         self.block = block
         self.needs_user = "user" in self.key.kinds
-        # Planning it runs a developer's function, which may use the ORM.
+        # Applying this limit runs a developer's function, which may use the ORM.
         self.calls_out = bool(self.rate_of or self.cost_of or "callable" in self.key.kinds)
         self.name = self.source = ""
         self.windows: tuple[Window, ...] = ()
@@ -93,7 +93,7 @@ class Definition:
         return named
 
     def windows_for(self, rates: tuple[Rate, ...], mode: str) -> tuple[Window, ...]:
-        """Equal limits get the same objects, by which a remembered refusal is found."""
+        """Equal limits get the same objects, because cached refusals are found by identity."""
         # Headers about a submitted username would show that person's activity to anyone.
         advertised = self.key.kinds.isdisjoint(SUBMITTED)
         options = self.ban, self.block, advertised, self.on_store_error, self.counts
@@ -103,7 +103,7 @@ class Definition:
         if not self.rate_of:
             return self.rates
         rate = self.rate_of(request)
-        return () if rate is None else _remembered_rates(rate)
+        return () if rate is None else _cached_rates(rate)
 
     @property
     def rate(self) -> str:
@@ -138,7 +138,7 @@ def parse_methods(value: object) -> frozenset[str] | None:
 
 
 def usable_cost(value: Any) -> int:
-    """A cost may come from a client, so any value is made a charge: none is free."""
+    """A cost may come from a client, so every value is turned into a cost of at least 1."""
     try:
         return min(max(math.ceil(float(1 if value is None else value)), 1), MAX_QUOTA + 1)
     except (ValueError, TypeError, OverflowError):
@@ -180,4 +180,4 @@ def _windows(
     )
 
 
-_remembered_rates = lru_cache(maxsize=512)(parse_rates)
+_cached_rates = lru_cache(maxsize=512)(parse_rates)

@@ -44,7 +44,7 @@ class Key:
         return ", ".join(part.text for part in self.parts)
 
     def may_give(self, client: str) -> bool:
-        """False if this key can never have this client, so that a search need not ask."""
+        """False if this key can never produce this client, so that a search can skip it."""
         if client.startswith((clients.SECRET, clients.REVEALED)):
             mine = client.startswith(clients.REVEALED) == self.reveal
             return mine and not self.kinds <= _PLAIN.keys()

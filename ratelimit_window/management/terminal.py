@@ -55,10 +55,10 @@ def counters(top: Top, bars: bool, empty_in: Sequence[int] = ()) -> RenderableTy
     for row, seconds in zip(rows, empty_in, strict=False):
         row.append(format_wait(seconds))
     drawn = table(headings, rows, right=[2])
-    return Group(drawn, line(note, "dim")) if (note := cut_short(top)) else drawn
+    return Group(drawn, line(note, "dim")) if (note := truncation_note(top)) else drawn
 
 
-def cut_short(top: Top) -> str:
+def truncation_note(top: Top) -> str:
     parts = {"shown": len(top.rows), "total": top.total}
     if top.partial:
         return (

@@ -57,21 +57,21 @@ class Catalog:
         self.limits = limits_in_code()
         self.limits.update((name, rule.limit) for name, rule in self.ruleset.rules.items())
 
-    def notice(self, counter: Counter) -> None:
-        """Learn of a limit from its counter: a `Limit` in a module that only a task imports."""
+    def discover(self, counter: Counter) -> None:
+        """Add a limit known only by its counter, such as a `Limit` that only a task imports."""
         if counter.name not in self.limits:
             rate = counter.quota, counter.period // 1000
             limit = Definition(rate, key=str, reveal=counter.client.startswith(clients.REVEALED))
             with contextlib.suppress(ValidationError):
                 self.limits[counter.name] = limit.named(counter.name, gettext("another process"))
 
-    def look_around(self, seconds: float = 0.2) -> None:
-        """Notice the limits of as many counters as there is time for."""
+    def discover_all(self, seconds: float = 0.2) -> None:
+        """Discover limits from as many counters as there is time for."""
         started = time.monotonic()
         with contextlib.suppress(StoreError):
             for batch in process.store().scan():
                 for counter in batch:
-                    self.notice(counter)
+                    self.discover(counter)
                 if time.monotonic() - started > seconds:
                     break
 
@@ -79,7 +79,7 @@ class Catalog:
         if name not in self.limits:
             with contextlib.suppress(StoreError):
                 if found := next(filter(None, process.store().scan(name)), None):
-                    self.notice(found[0])
+                    self.discover(found[0])
         if not self.limits:
             raise invalid(_("There is no limit called %(value)s."), name)
         check_name(name, self.limits)
@@ -91,11 +91,11 @@ class Catalog:
         return [v for k, v in self.limits.items() if k not in rules or rules[k].action == "limit"]
 
     def windows(self, limit: Definition, client: str) -> tuple[Window, ...]:
-        """Those in force, as far as one can tell with no request."""
+        """The windows in force, as far as they can be known without a request."""
         rates, mode = self.ruleset.terms(limit, client)
         return limit.windows_for(rates or limit.rates, "enforce" if mode == "off" else mode)
 
-    def closed_by(self, name: str, client: str) -> CompiledOverride | None:
+    def blocking_override(self, name: str, client: str) -> CompiledOverride | None:
         """The override that enforces a quota of zero on the client, if one does."""
         rated = [each for each in self.ruleset.in_force(name, client) if each.rates]
         if not rated or all(rate.quota for rate in rated[-1].rates):
@@ -104,8 +104,8 @@ class Catalog:
         enforced = not limit or (limit.block and self.ruleset.terms(limit, client)[1] == "enforce")
         return rated[-1] if enforced else None
 
-    def least_to_block(self, name: str) -> int:
-        """No client of the limit is out of room with a lower count."""
+    def lowest_blocking_count(self, name: str) -> int:
+        """The lowest count at which any client of this limit could be refused."""
         limit, overrides = self.limits.get(name), self.ruleset.overrides.get(name, {})
         rates = [
             limit.rates if limit else (),
@@ -138,7 +138,7 @@ class Catalog:
             key=str(limit.key) if defined and limit.key.parts[0].function is not str else "",
             defined_rate=defined,
             rate=format_rates(rates) if rates and action == "limit" else defined,
-            mode="off" if rule and rule.dormant() else mode,
+            mode="off" if rule and rule.inactive_reason() else mode,
             remark="; ".join(filter(None, remarks)),
             client_overrides=sum(
                 any(each.in_force() for each in layers) for who, layers in by_client.items() if who
@@ -168,10 +168,10 @@ def when(moment: int) -> str:
 
 
 def _schedule(rule: CompiledRule) -> str:
-    if rule.dormant() == "starts":
+    if rule.inactive_reason() == "starts":
         return gettext("starts %s") % when(rule.starts)
     if rule.expires:
-        return (gettext("expired %s") if rule.dormant() else gettext("until %s")) % when(
+        return (gettext("expired %s") if rule.inactive_reason() else gettext("until %s")) % when(
             rule.expires
         )
     return ""

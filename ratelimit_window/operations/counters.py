@@ -58,7 +58,9 @@ def top(
     """Blocked clients first, then the fullest counters."""
     started, partial = time.monotonic(), False
     found: dict[tuple[str, int, str], Counter] = {}
-    lowest = cache(catalog.least_to_block)  # a limit may have been tightened since the last hit
+    lowest = cache(
+        catalog.lowest_blocking_count
+    )  # a limit may have been tightened since the last hit
     for batch in _find(catalog, limit, client):
         if blocked:
             batch = [each for each in batch if each.wait or each.used >= lowest(each.name)]  # noqa: PLW2901
@@ -67,7 +69,7 @@ def top(
             partial = True
             break
     for counter in dict(zip(map(itemgetter(0), found), found.values(), strict=True)).values():
-        catalog.notice(counter)
+        catalog.discover(counter)
     candidates = list(found.values())
     if blocked:
         candidates = [each for each in _under_current_terms(catalog, candidates) if each.wait]
@@ -103,7 +105,7 @@ def forget(counters: list[tuple[Window, str]]) -> None:
     for batch in batches(counters):
         try:
             store.reset(batch)
-        except StoreError as error:  # go on: each call also clears this host's stand-in
+        except StoreError as error:  # carry on, since each call also clears the fallback store
             failure = error
     if failure:
         said = gettext("Only the counts that this host keeps during an outage were reset.")
@@ -149,13 +151,13 @@ def _under_current_terms(catalog: Catalog, counters: list[Counter]) -> list[Coun
         limit = catalog.limits.get(counter.name)
         windows = catalog.windows(limit, counter.client) if limit else ()
         window = next((each for each in windows if each.period == counter.period), None)
-        if override := catalog.closed_by(counter.name, counter.client):
+        if override := catalog.blocking_override(counter.name, counter.client):
             wait = max(override.expires - clock.now(), 1) if override.expires else NEVER
             same.append(counter._replace(quota=0, wait=wait))
         elif limit and window and (window.quota != counter.quota or limit.cost > 1):
             changed.append((window, counter.client, limit.cost))
         elif window or not limit or not catalog.ruleset.terms(limit, counter.client)[0]:
-            same.append(counter)  # else an override has put another period in its place
+            same.append(counter)  # otherwise an override has replaced this period
     return same + _peek(changed)
 
 

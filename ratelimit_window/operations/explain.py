@@ -1,4 +1,4 @@
-"""What would happen to a request, and why. It runs the real plan, and only peeks."""
+"""What would happen to a request, and why. It uses the real matching, and charges nothing."""
 
 import re
 from dataclasses import dataclass, field
@@ -109,11 +109,11 @@ def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
     match = routes.resolve(request)
     on_view = dict.fromkeys(limits_of(match.func, request.method) if match else ())
 
-    # Every rule that this path could meet, and why it does not if it does not.
-    near, reasons = ruleset.matcher.near(request), {}
+    # For each rule whose path matches, note the reason, if any, why it does not apply.
+    by_address, reasons = ruleset.matcher.for_request_address(request), {}
     for rule in ruleset.rules.values():
         if not rule.path or rule.path.matches(request.path_info):
-            failed = rule.mismatch(request, rule in near) or rule.user_mismatch(request)
+            failed = rule.mismatch(request, rule in by_address) or rule.user_mismatch(request)
             if not failed and middleware_position() is None:
                 failed = "middleware"
             reasons[rule.limit] = failed or (
@@ -126,7 +126,7 @@ def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
     for limit in () if stopped or allowed_by else (*limits, *on_view):
         try:
             charges = charges_for(request, [limit], None, ruleset)
-        except Exception:  # a developer's function that wants more of a request than this has
+        except Exception:  # a developer's function may need more than this fake request has
             reasons[limit] = "function"
             continue
         if charges:

@@ -1,4 +1,4 @@
-"""From what an operator types to the clients that counters and overrides are kept under."""
+"""Turning what an operator types into the client IDs of counters and overrides."""
 
 import contextlib
 import re
@@ -39,8 +39,8 @@ class Search:
         return not self.clients.isdisjoint(parts)
 
 
-def discreet(text: str, found: Iterable[str]) -> str:
-    """The search that found these clients, fit for a URL, where a token would be logged."""
+def redact(text: str, found: Iterable[str]) -> str:
+    """Replace the secrets in a search with digests, because URLs end up in logs."""
     shown = {part for each in found for part in each.split(clients.SEPARATOR)}
 
     def hide(part: str) -> str:
@@ -126,7 +126,7 @@ def _user(name: str) -> str:
 
 
 def _meanings(text: str) -> set[str]:
-    if (words := text.split()) and all(map(clients.DIGEST.fullmatch, words)):  # from `discreet`
+    if (words := text.split()) and all(map(clients.DIGEST.fullmatch, words)):  # from `redact`
         return set(words)
     spellings = text, clients.normalise(text)
     found = {clients.of_value(value, reveal) for value in spellings for reveal in (True, False)}

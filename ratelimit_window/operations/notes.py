@@ -1,4 +1,4 @@
-"""What an operator would not guess: blocks that no counter shows, and an override's catches."""
+"""Warnings for operators about blocks that no counter shows, and overrides' side effects."""
 
 from collections.abc import Iterator
 
@@ -12,21 +12,21 @@ from .lookup import Search
 
 
 def on_client(catalog: Catalog, text: str) -> Iterator[str]:
-    """The rules and overrides that shut this client out, whatever its counts."""
+    """The rules and overrides that block this client, whatever its counts."""
     ruleset = catalog.ruleset
-    rules = _around(catalog, text)
-    if any(rule.action == "allow" and _is_total(rule) for rule in rules):
+    rules = _rules_for_address(catalog, text)
+    if any(rule.action == "allow" and _is_unconditional(rule) for rule in rules):
         return
     for rule in rules:
         if rule.action == "block":
             said = gettext("The rule %(name)s blocks some requests from this address %(time)s.")
-            if _is_total(rule):
+            if _is_unconditional(rule):
                 said = gettext("The rule %(name)s blocks this address %(time)s.")
             yield said % {"name": rule.name, "time": _until(rule.expires)}
     search = Search(text)
     for name, by_client in ruleset.overrides.items():
         for client in filter(search.matches, by_client):
-            if override := catalog.closed_by(name, client):
+            if override := catalog.blocking_override(name, client):
                 yield gettext("An override refuses this client on %(name)s %(time)s.") % {
                     "name": name,
                     "time": _until(override.expires),
@@ -34,7 +34,7 @@ def on_client(catalog: Catalog, text: str) -> Iterator[str]:
 
 
 def on_block(catalog: Catalog, client: str) -> Iterator[str]:
-    for rule in _around(catalog, client):
+    for rule in _rules_for_address(catalog, client):
         if rule.action == "allow":
             yield gettext("The rule %s allows this address, and allow wins over block.") % rule.name
 
@@ -57,9 +57,9 @@ def on_override(catalog: Catalog, override: Override) -> Iterator[str]:
         )
 
 
-def _around(catalog: Catalog, text: str) -> list[CompiledRule]:
+def _rules_for_address(catalog: Catalog, text: str) -> list[CompiledRule]:
     """The allow and block rules in force that name a network with this address in it."""
-    rules = catalog.ruleset.matcher.around(address_in(text))
+    rules = catalog.ruleset.matcher.for_address(address_in(text))
     return [
         rule
         for rule in sorted(rules, key=lambda each: each.name)
@@ -67,7 +67,7 @@ def _around(catalog: Catalog, text: str) -> list[CompiledRule]:
     ]
 
 
-def _is_total(rule: CompiledRule) -> bool:
+def _is_unconditional(rule: CompiledRule) -> bool:
     return not (rule.path or rule.url_name or rule.methods or rule.host or rule.asks_user)
 
 

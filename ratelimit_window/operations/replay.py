@@ -64,7 +64,7 @@ class Trial:
 
 
 class _Rings(dict[str, bytearray]):
-    """One window's rings, by client. `age` lets go of those that have been idle for long."""
+    """One window's rings, by client. `age` drops those that have long been idle."""
 
     def __init__(self, window: Window) -> None:
         self.window = window
@@ -108,7 +108,7 @@ class _Counters(dict[Window, _Rings]):
         return ring.hit(self[window][client], 0, now, window, cost, peek)
 
     def in_order(self, events: Iterable[tuple[int, Hashable]]) -> Iterator[tuple[int, Any]]:
-        """From (second, thing) in any order to (millisecond, thing) by time."""
+        """Sort (second, event) pairs by time, and yield them as (millisecond, event)."""
         indexes: dict[Hashable, int] = {}
         numbers = (second << 32 | indexes.setdefault(what, len(indexes)) for second, what in events)
         with tempfile.TemporaryFile() as spill:
@@ -188,7 +188,7 @@ def try_rules(lines: Iterable[Line], ruleset: RuleSet, path: PathPattern | None)
     trials = {
         rule.name: Trial(rule.name, rule.limit.rate if rule.action == "limit" else rule.action)
         for rule in ruleset.matcher.rules
-        if rule.action != "allow" and not _lacking(rule) and not rule.dormant()
+        if rule.action != "allow" and not _lacking(rule) and not rule.inactive_reason()
     }
     usable = {rule for rule in ruleset.matcher.rules if not _lacking(rule)}
     counters = _Counters()

@@ -1,4 +1,4 @@
-"""A rule said back in plain words, with what it would reach and what is risky about it."""
+"""Describing a rule in plain words, with the URLs that it matches and its risks."""
 
 import re
 
@@ -42,7 +42,7 @@ def sentence(rule: CompiledRule) -> str:
 
 def risks(rule: CompiledRule, editor: HttpRequest | None = None, mode: str = "") -> list[str]:
     """Why a person should confirm the rule before it is saved, or put in this mode."""
-    if (mode or rule.limit.mode) != "enforce" or rule.dormant() == "expires":
+    if (mode or rule.limit.mode) != "enforce" or rule.inactive_reason() == "expires":
         return []
     anywhere = not rule.networks or any(not network.prefixlen for network in rule.networks)
     if rule.action == "allow":

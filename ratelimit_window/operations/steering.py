@@ -53,9 +53,9 @@ def set_override(
     expires: datetime | None = None,
     reason: str = "",
 ) -> tuple[Override, list[Override]]:
-    """Gives the override and those that it replaced. Raises ValidationError.
+    """Returns the override and those that it replaced. Raises ValidationError.
 
-    A temporary one leaves a lasting one in place, to apply again when it expires.
+    A temporary one leaves a permanent one in place, to apply again when it expires.
     """
     override = Override(limit=name, client=target(catalog, name, client), expires=expires)
     with for_field("mode"):
@@ -63,7 +63,7 @@ def set_override(
     check_fits(catalog, override)
     override.full_clean()
     earlier = (
-        override.rivals()
+        override.conflicts()
         if expires
         else Override.objects.filter(limit=name, client=override.client)
     )
@@ -71,7 +71,7 @@ def set_override(
 
 
 def replace(earlier: Iterable[Override], override: Override) -> list[Override]:
-    """Save the override in place of the earlier ones. Gives those that had not expired."""
+    """Save the override in place of the earlier ones. Returns those that had not expired."""
     earlier = list(earlier)
     with transaction.atomic(router.db_for_write(Override)):
         Override.objects.filter(pk__in=[each.pk for each in earlier]).delete()
@@ -80,7 +80,7 @@ def replace(earlier: Iterable[Override], override: Override) -> list[Override]:
 
 
 def unset_override(catalog: Catalog, name: str, client: str = "") -> list[Override]:
-    """Remove the override in force. Gives the lasting one that was beneath it, if any."""
+    """Remove the override in force. Returns the permanent one that now applies, if any."""
     # An override may outlive its limit, so try the client as it is stored first.
     overrides = Override.objects.filter(limit=name)
     found = overrides.filter(client=client) or overrides.filter(
@@ -89,20 +89,20 @@ def unset_override(catalog: Catalog, name: str, client: str = "") -> list[Overri
     if not found:
         raise invalid(_("%(value)s has no such override."), name)
     covered = any(each.expires and not each.expired for each in found)
-    beneath = [each for each in found if covered and not each.expires]
-    found.exclude(pk__in=[each.pk for each in beneath]).delete()
-    return beneath
+    permanent = [each for each in found if covered and not each.expires]
+    found.exclude(pk__in=[each.pk for each in permanent]).delete()
+    return permanent
 
 
 def block_address(network: str, seconds: int, reason: str) -> Rule:
-    """From the whole site, by a rule."""
+    """Block an address from the whole site, with a rule."""
     name = "block-" + slugify(network.replace(".", "-").replace(":", "-").replace("/", "-"))
     rule = Rule.objects.filter(name=name).first() or Rule(
         name=name, action="block", networks=network
     )
     if (rule.action, rule.networks) != ("block", network):
         raise invalid(_("Another rule is called %(value)s."), name)
-    if rule.pk and rule.mode == "enforce" and not rule.compile().dormant():
+    if rule.pk and rule.mode == "enforce" and not rule.compile().inactive_reason():
         _check_not_shortened(rule.expires, seconds)
     rule.mode, rule.starts, rule.expires = "enforce", None, after(seconds)
     rule.description = reason
@@ -114,7 +114,7 @@ def block_address(network: str, seconds: int, reason: str) -> Rule:
 def block_client(
     catalog: Catalog, limit: str, client_id: str, seconds: int, reason: str
 ) -> Override:
-    """From one limit, by an override."""
+    """Block a client on one limit, with an override."""
     if client_id == clients.GLOBAL:
         raise ValidationError(_("This counter is everyone's. To refuse them all, override it."))
     override = Override(limit=limit, client=client_id, rate="0/s", mode="enforce", reason=reason)
@@ -122,14 +122,14 @@ def block_client(
     catalog.get(limit)  # raises if there is no such limit
     check_fits(catalog, override)
     override.full_clean()
-    rivals = list(override.rivals())
-    if any(each.rate != override.rate and not each.expired for each in rivals):
+    conflicts = list(override.conflicts())
+    if any(each.rate != override.rate and not each.expired for each in conflicts):
         raise ValidationError(
             _("A block would replace this client's temporary override. Edit it instead.")
         )
-    for rival in rivals:
-        _check_not_shortened(rival.expires, seconds)
-    replace(rivals, override)
+    for conflict in conflicts:
+        _check_not_shortened(conflict.expires, seconds)
+    replace(conflicts, override)
     return override
 
 

@@ -85,21 +85,23 @@ def difference(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any,
 def import_file(
     file: BinaryIO, prune: bool = False, dry_run: bool = False
 ) -> tuple[list[Change], list[str]]:
-    """Apply all of the file or, raising BadFile, none of it. Gives the changes, and notes."""
+    """Apply all of the file or, raising BadFile, none of it. Returns changes and notes."""
     document = _parse(file)
     notes: set[str] = set()
     with transaction.atomic(router.db_for_write(Rule)):
         changes = []
         if "rules" in document:
             taken, groups = taken_names(), set(group_names())
-            rules = _rows(Rule, document["rules"], lambda rule: rule.tidy(taken, groups))
+            rules = _rows(Rule, document["rules"], lambda rule: rule.normalise(taken, groups))
             changes += _apply(Rule, rules, prune)
             for change in changes:
                 if rule := rules.get((change.name,)):
                     notes.update(f"{rule}: {risk}" for risk in risks(rule.compile()))
         if "overrides" in document:
             catalog = Catalog()  # after the rules, which the overrides may be for
-            rows = _rows(Override, document["overrides"], lambda row: _tidy_override(row, catalog))
+            rows = _rows(
+                Override, document["overrides"], lambda row: _normalise_override(row, catalog)
+            )
             changes += _apply(Override, rows, prune)
             notes |= {note for row in rows.values() for note in on_override(catalog, row)}
         transaction.set_rollback(dry_run, router.db_for_write(Rule))
@@ -140,7 +142,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _rows(model: Any, entries: list[Any], tidy: Any) -> dict[tuple[str, ...], Any]:
+def _rows(model: Any, entries: list[Any], normalise: Any) -> dict[tuple[str, ...], Any]:
     rows: dict[tuple[str, ...], Any] = {}
     problems: list[str] = []
     for number, entry in enumerate(entries, 1):
@@ -148,8 +150,8 @@ def _rows(model: Any, entries: list[Any], tidy: Any) -> dict[tuple[str, ...], An
             if not isinstance(entry, dict):
                 raise ValidationError(gettext("It must be an object."))
             row = model(**{name: _value(model, name, value) for name, value in entry.items()})
-            row.clean_fields(exclude=["client"])  # which may be a long secret still
-            tidy(row)
+            row.clean_fields(exclude=["client"])  # it may still be a long, undigested secret
+            normalise(row)
             if rows.setdefault(_identity(row), row) is not row:
                 raise ValidationError(gettext("It is in the file twice."))
         except ValidationError as error:
@@ -186,7 +188,7 @@ def _value(model: Any, name: str, value: Any) -> Any:
         return choose(value, dict(column.choices)) if column.choices and value else value
 
 
-def _tidy_override(override: Override, catalog: Catalog) -> None:
+def _normalise_override(override: Override, catalog: Catalog) -> None:
     parts = override.client.split(clients.SEPARATOR)
     for position, part in enumerate(parts):
         if clients.is_user(part):
@@ -194,7 +196,7 @@ def _tidy_override(override: Override, catalog: Catalog) -> None:
             with for_field("client"):
                 parts[position] = clients.of_user(get_user(name).pk)
     client = clients.SEPARATOR.join(parts)
-    if client and not clients.is_client(client):  # typed by hand: a secret must become its digest
+    if client and not clients.is_client(client):  # a secret typed by hand is stored as a digest
         client = steering.target(catalog, override.limit, client)
     override.client = client
     override.clean()

@@ -8,7 +8,7 @@
     192.0.2.7,=bob                         a key of several parts
     192.0.2.7,preflight                    that client's CORS preflights
 
-No value can pass for another kind, or hold a character that means something to a store.
+No value can be mistaken for another kind, or hold a character that means something to a store.
 """
 
 import re
@@ -36,7 +36,7 @@ _UNSAFE = re.compile(r"[^\w!$&'()+./:;<=>@^`|\"-]")
 
 
 def address_in(text: str) -> bytes | None:
-    """Of an address as typed, or as a client: for IPv6 that is a /64."""
+    """Parse an address as typed, or in its client form, which for IPv6 is a /64."""
     return parse_address(text.removesuffix("/64"))
 
 
@@ -88,7 +88,7 @@ def is_client(text: str) -> bool:
 
 
 def is_user(part: str) -> bool:
-    """With the whole of a primary key, not one that was cut to fit."""
+    """True for a user whose primary key was not truncated."""
     return part.startswith(USER) and not re.search(_CUT_END + "$", part)
 
 

@@ -21,7 +21,7 @@ _LARGE = 64 * 1024
 # disguise of a username would get a quota of its own.
 _AMBIGUOUS = "(ambiguous)"
 
-# All that a client can cause by what it sends. The view will meet the same error and answer it.
+# A malformed request causes these. The view will get the same error and respond to it.
 _UNREADABLE = (
     BadRequest,
     LookupError,
@@ -44,7 +44,9 @@ def body_field(request: HttpRequest, name: str) -> str:
     """From a form or a JSON object; "" if it is missing or is neither text nor a number."""
     try:
         found = {
-            str(each) for each in _readings(request, name) if isinstance(each, str | int | float)
+            str(each)
+            for each in _parsed_values(request, name)
+            if isinstance(each, str | int | float)
         }
     except _UNREADABLE:
         return ""
@@ -58,18 +60,18 @@ def must_consume(request: HttpRequest) -> bool:
 
 
 def is_large(request: HttpRequest) -> bool:
-    """Too much to parse on an event loop?"""
+    """Is the body too large to parse on an event loop?"""
     return _length(request) > _LARGE
 
 
 def _length(request: HttpRequest) -> float:
     """Infinite if the request does not say."""
-    unsaid = "" if "HTTP_TRANSFER_ENCODING" in request.META else "0"
-    length = str(request.META.get("CONTENT_LENGTH") or unsaid)
+    default = "" if "HTTP_TRANSFER_ENCODING" in request.META else "0"
+    length = str(request.META.get("CONTENT_LENGTH") or default)
     return int(length) if length.isdecimal() and len(length) < 20 else math.inf
 
 
-def _readings(request: Any, name: str) -> Iterator[object]:
+def _parsed_values(request: Any, name: str) -> Iterator[object]:
     """The field as each parser that a view might use would see it."""
     plain: HttpRequest = getattr(request, "_request", request)  # REST framework wraps it
     try:

@@ -1,4 +1,4 @@
-"""The address that a request came from, believing only the proxies that the settings trust."""
+"""The address that a request came from, according to the trusted proxies."""
 
 import ipaddress
 import logging
@@ -15,9 +15,9 @@ logger = logging.getLogger("ratelimit_window")
 
 _FORWARDED_FOR = re.compile(r'(?:^|;)\s*for="?([^";]*)', re.IGNORECASE)
 
-_MAX_REMEMBERED = 4096
+_MAX_CACHED = 4096
 
-_advised = False
+_warned = False
 _clients: dict[str, str] = {}
 
 
@@ -32,8 +32,8 @@ def client(request: HttpRequest, url_kwargs: object = None) -> str:
 
 
 def forget() -> None:
-    global _advised
-    _advised = False
+    global _warned
+    _warned = False
 
 
 def _source(meta: dict[str, Any]) -> str:
@@ -43,18 +43,18 @@ def _source(meta: dict[str, Any]) -> str:
         return peer
     trusted = settings.trusted_proxies
     if not trusted:
-        if trusted is None and not _advised:
-            _advise(peer)
+        if trusted is None and not _warned:
+            _warn_of_proxy(peer)
         return peer
 
-    # Each proxy appends whom it heard from, so only the right end can be believed.
+    # Each proxy appends its peer's address, so only the rightmost entries can be trusted.
     hops: list[str] = str(meta[settings.proxy_header]).rsplit(",", conf.MAX_HOPS)[-conf.MAX_HOPS :]
     source = peer
     for passed, hop in enumerate(reversed(hops)):
         if isinstance(trusted, int):
             if passed == trusted:
                 break
-        elif source and not trusted.get(_parse(source)):  # no address: a unix socket
+        elif source and not trusted.get(_parse(source)):  # a unix socket has no address
             break
         if settings.proxy_header == "HTTP_FORWARDED":
             match = _FORWARDED_FOR.search(hop[:1000])
@@ -70,17 +70,17 @@ def _parse(text: str) -> bytes | None:
 def _name(text: str) -> str:
     if len(text) > MAX_TEXT:
         return UNKNOWN
-    if len(_clients) >= _MAX_REMEMBERED:
+    if len(_clients) >= _MAX_CACHED:
         _clients.clear()
     _clients[text] = found = address_client(parse_address(text))
     return found
 
 
-def _advise(peer: str) -> None:
-    global _advised
+def _warn_of_proxy(peer: str) -> None:
+    global _warned
     parsed = _parse(peer)
     if parsed is None or _is_private(parsed):
-        _advised = True
+        _warned = True
         logger.warning(
             "A request from %s has a forwarded address, which is ignored: all visitors behind "
             "that proxy count as one client. If it is your proxy, set "

@@ -11,9 +11,9 @@ from django.urls import Resolver404, ResolverMatch, URLResolver, get_resolver
 from django.utils.translation import get_language, get_language_from_path, override
 from django.views import View
 
-MAX_REMEMBERED_PATH = 300  # characters
+MAX_CACHED_PATH = 300  # characters
 
-# The methods that a handler of REST framework's generic views goes on to.
+# The methods that the handlers of REST framework's generic views call.
 _GENERIC_CALLS = {
     "get": ("list", "retrieve"),
     "post": ("create",),
@@ -39,7 +39,7 @@ def resolve(request: HttpRequest, append_slash: bool = False) -> ResolverMatch |
     if request.resolver_match or not hasattr(settings, "ROOT_URLCONF"):
         return request.resolver_match
     path = request.path_info + "/" if append_slash else request.path_info
-    look_up = _resolve if len(path) <= MAX_REMEMBERED_PATH else _resolve.__wrapped__
+    look_up = _resolve if len(path) <= MAX_CACHED_PATH else _resolve.__wrapped__
     return look_up(resolver_of(request), path, get_language())
 
 
@@ -71,7 +71,7 @@ def handler_names(view: Any, http_method: str | None, surely: bool = False) -> l
 
 
 def functions_in(view: Any, http_method: str | None) -> Iterator[Any]:
-    """The site's own functions that an API framework made this view of."""
+    """The site's own functions that an API framework wrapped to make this view."""
     for name in handler_names(view, http_method):
         # @api_view hides the function in a closure of the handler that it makes.
         handler = getattr(class_of(view), name, None)

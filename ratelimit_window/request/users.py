@@ -1,4 +1,4 @@
-"""The signed-in user, which is not free to look at: it costs queries and marks the session."""
+"""The signed-in user. Loading it costs queries and marks the session as accessed."""
 
 import contextlib
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Who the middleware leaves alone: exempt views, and the people who could mend a bad rule."""
+"""What the middleware skips: exempt views, and staff who could fix a bad rule."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -11,7 +11,7 @@ from ..request import routes
 from .rule import CompiledRule
 
 _MARK = "ratelimit_exempt"
-# Besides this app's own: the admin pages that lead to them, or that they load.
+# An editor also needs these admin pages to reach and use this app's own.
 _ADMIN_PAGES = ("index", "app_list", "jsi18n")
 
 _any_marked = False
@@ -59,7 +59,7 @@ def is_refresh(request: HttpRequest) -> bool:
 
 
 def unless_watching(request: HttpRequest, rules: Sequence[CompiledRule]) -> Sequence[CompiledRule]:
-    """For a refresh: an open live page must not use up its viewer's quota."""
+    """The live page's refreshes must not use up its viewer's quota."""
     return _without_limits(rules) if _staff_may(request, "view_counters") else rules
 
 

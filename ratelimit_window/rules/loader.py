@@ -40,7 +40,7 @@ class Loader(ABC):
 
     @abstractmethod
     def catch_up(self) -> bool:
-        """Have the latest rules. False if the next request must ask again."""
+        """Load the latest rules. Returns False if the next request must call this again."""
 
     @abstractmethod
     def expect_change(self) -> None:
@@ -75,7 +75,7 @@ class BackgroundLoader(Loader):
         self._caught_up = threading.Event()
 
     def catch_up(self) -> bool:
-        """If they cannot be read in time, the last good ones stay."""
+        """If the rules cannot be read in time, the last good ones stay."""
         if not tables.available():
             return True
         if not tables.in_memory():

@@ -13,7 +13,7 @@ from .rule import CompiledRule, host_of, url_name_of
 
 
 class Matcher:
-    """Each rule is filed under one of its conditions, so a request meets few that miss."""
+    """Each rule is indexed by one of its conditions, so a request is tested against few."""
 
     def __init__(self, rules: Iterable[CompiledRule]) -> None:
         self.rules = list(rules)
@@ -34,30 +34,30 @@ class Matcher:
                 self._rest.append(rule)
         self._only_paths = not (self._has_networks or self._url_names or self._hosts)
         self._all_have_paths = all(rule.path for rule in self.rules)
-        self._remembered = lru_cache(maxsize=1024)(self._by_path)
+        self._cached_by_path = lru_cache(maxsize=1024)(self._by_path)
 
     def match(self, request: HttpRequest) -> Sequence[CompiledRule]:
         """The rules whose conditions hold, except those on the user."""
         path = request.path_info
         if self._all_have_paths and self._paths.segments.isdisjoint(path.split("/")):
             return ()
-        found, settled = (
-            self._remembered if len(path) <= routes.MAX_REMEMBERED_PATH else self._by_path
+        found, complete = (
+            self._cached_by_path if len(path) <= routes.MAX_CACHED_PATH else self._by_path
         )(path)
-        if settled:
+        if complete:
             return found
-        near = self.near(request)
-        found = found + [rule for rule in near if not rule.path]
+        by_address = self.for_request_address(request)
+        found = found + [rule for rule in by_address if not rule.path]
         if self._url_names:
             found += self._url_names.get(url_name_of(request), ())
         if self._hosts:
             found += self._hosts.get(host_of(request), ())
-        return [rule for rule in found if not rule.mismatch(request, rule in near)]
+        return [rule for rule in found if not rule.mismatch(request, rule in by_address)]
 
-    def near(self, request: HttpRequest) -> frozenset[CompiledRule]:
-        return self.around(proxies.address(request) if self._has_networks else None)
+    def for_request_address(self, request: HttpRequest) -> frozenset[CompiledRule]:
+        return self.for_address(proxies.address(request) if self._has_networks else None)
 
-    def around(self, address: bytes | None) -> frozenset[CompiledRule]:
+    def for_address(self, address: bytes | None) -> frozenset[CompiledRule]:
         """The rules that have a network with the address in it."""
         return self._networks.get(address)
 

@@ -1,4 +1,4 @@
-"""Rules, from settings or the database: one shape and one validation."""
+"""Rules from settings and from the database, which are validated in the same way."""
 
 import re
 from collections.abc import Mapping
@@ -83,20 +83,20 @@ class CompiledRule:
         )
 
     def block_window(self, mode: str) -> Window:
-        """What stands for a block rule among a request's results."""
+        """The window that represents a block rule in a request's results."""
         watch = mode == "watch"
         return Window(
             self.name, 0, 1000, group=watch, watch=watch, forbids=True, advertised=not watch
         )
 
-    def dormant(self) -> str:
-        """Which of its times keeps the rule out of force, or ""."""
+    def inactive_reason(self) -> str:
+        """Returns "starts" if the rule has not started, "expires" if it has expired, or ""."""
         now = clock.now()
         return "starts" if now < self.starts else "expires" if 0 < self.expires <= now else ""
 
     def mismatch(self, request: HttpRequest, in_networks: bool) -> str:
         """The first condition that fails, or "". Leaves out the path and the user."""
-        if (self.starts or self.expires) and (reason := self.dormant()):
+        if (self.starts or self.expires) and (reason := self.inactive_reason()):
             return reason
         if self.methods and request.method not in self.methods:
             return "method"
@@ -109,7 +109,7 @@ class CompiledRule:
         return ""
 
     def user_mismatch(self, request: HttpRequest) -> str:
-        """Apart from `mismatch`, because looking at the user costs queries."""
+        """Separate from `mismatch`, because loading the user costs queries."""
         if not self.asks_user:
             return ""
         user = signed_in_user(request)

@@ -63,7 +63,7 @@ class RuleSet:
             else:
                 self.rules[rule.name] = rule
 
-        # By limit, then by client; a temporary one before a lasting one.
+        # These are keyed by limit, then by client. A temporary override precedes a permanent one.
         self.overrides: dict[str, dict[str, list[CompiledOverride]]] = {}
         for row in overrides:
             try:
@@ -83,7 +83,7 @@ class RuleSet:
         )
 
     def in_force(self, name: str, client: str) -> list[CompiledOverride]:
-        """The overrides that apply now, the most particular last."""
+        """The overrides that apply now, the most specific last."""
         by_client = self.overrides.get(name, {})
         keys = [EVERYONE, client] if client else [EVERYONE]
         if clients.SEPARATOR in client:  # an override for one part covers its combinations
@@ -108,7 +108,7 @@ class RuleSet:
     def windows(
         self, limit: Definition, client: str, request: object, own: tuple[Rate, ...] | None = None
     ) -> tuple[Window, ...]:
-        """`own` are the limit's rates for this request, if its function has been asked already."""
+        """Pass `own` if the limit's rate function has already been called for this request."""
         rates, mode = self.terms(limit, client)
         if mode == "off":
             return ()

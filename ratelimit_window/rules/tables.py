@@ -20,7 +20,7 @@ def available() -> bool:
 
 
 def in_memory() -> bool:
-    """Then another thread would open an empty database of its own."""
+    """With in-memory SQLite, another thread would open an empty database of its own."""
     connection = _connection()
     return bool(connection.vendor == "sqlite" and connection.is_in_memory_db())
 
@@ -34,7 +34,7 @@ def read() -> Rows:
 
 
 def read_in_background() -> Rows:
-    """On a connection that no request shares and that is not kept."""
+    """Read on a short-lived connection that no request shares."""
     with contextlib.closing(connections.create_connection(_connection().alias)) as connection:
         return _read(connection)
 
@@ -53,5 +53,5 @@ def _model(name: str) -> Any:
 
 
 def _connection() -> Any:
-    # Not a replica, which may lag behind the version.
+    # A replica may not yet have the change that was announced.
     return connections[router.db_for_write(_model("Rule"))]

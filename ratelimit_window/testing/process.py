@@ -32,7 +32,7 @@ class TransactionLoader(Loader):
         self.forced: Forced = {}
         self.rows = [], []
         self._changed = False
-        self._uncommitted: list[Callable[[], bool]] = []  # each says whether it still stands
+        self._uncommitted: list[Callable[[], bool]] = []  # each is false once rolled back
 
     def catch_up(self) -> bool:
         while self._uncommitted and not self._uncommitted[-1]():

@@ -53,7 +53,7 @@ def test_loosening_frees_a_banned_client(each_store, serve):
     assert statuses("/a/", 3) == [200, 200, 429]
 
 
-def test_a_temporary_override_leaves_a_lasting_one_beneath_it(ratelimits):
+def test_a_temporary_override_takes_precedence_over_a_permanent_one(ratelimits):
     sms = Limit("9/d", name="sms")
     command("set", "sms", "--rate", "50/d")
     command("set", "sms", "--rate", "400/d", "--for", "1h")

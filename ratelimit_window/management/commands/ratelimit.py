@@ -75,7 +75,7 @@ class Command(BaseCommand):
             return
         top = counters.top(catalog, rows, limit, blocked=blocked)
         self._print(top.rows, lambda: terminal.counters(top, self.console.is_terminal))
-        if self.as_json and (note := terminal.cut_short(top)):
+        if self.as_json and (note := terminal.truncation_note(top)):
             self.errors.print(line(note))
 
     def do_show(self, client: str, **_: Any) -> None:
@@ -109,7 +109,7 @@ class Command(BaseCommand):
 
     def do_list(self, **_: Any) -> None:
         catalog = self._catalog()
-        catalog.look_around()
+        catalog.discover_all()
         entries = catalog.entries()
         self._print(entries, lambda: terminal.limits(entries))
 
@@ -142,13 +142,14 @@ class Command(BaseCommand):
         self._warn(notes.on_override(catalog, override))
 
     def do_unset(self, name: str, client: str | None, **_: Any) -> None:
-        beneath = steering.unset_override(self._catalog(), name, _given(client))
+        permanent = steering.unset_override(self._catalog(), name, _given(client))
         said = [gettext("Removed the override.")]
         said += (
-            gettext("The lasting one applies again: %s") % terminal.terms(each) for each in beneath
+            gettext("The permanent one applies again: %s") % terminal.terms(each)
+            for each in permanent
         )
         self._print(
-            {"in_force": list(map(transfer.values, beneath))}, lambda: Group(*map(line, said))
+            {"in_force": list(map(transfer.values, permanent))}, lambda: Group(*map(line, said))
         )
 
     def do_export(self, **_: Any) -> None:
@@ -158,13 +159,13 @@ class Command(BaseCommand):
 
     def do_import(self, file: str, prune: bool, dry_run: bool, **_: Any) -> None:
         with _open(file) as opened:
-            changes, catches = transfer.import_file(opened, prune, dry_run)
+            changes, warnings = transfer.import_file(opened, prune, dry_run)
         count = len(changes)
         said = ngettext("Made %d change.", "Made %d changes.", count)
         if dry_run:
             said = ngettext("Would make %d change.", "Would make %d changes.", count)
         self._print(changes, lambda: "\n".join([*terminal.changes(changes), said % count]))
-        self._warn(catches)
+        self._warn(warnings)
 
     def do_replay(self, files: list[str], rate: list[str], path: str | None, **_: Any) -> None:
         with for_field("--rate"):
