@@ -91,12 +91,12 @@ def imported(path: str) -> Any:
     try:
         return import_string(path)
     except ImportError as error:
-        raise invalid(_("%(value)s cannot be imported: %(reason)s"), path, reason=error) from error
+        raise invalid("%(value)s cannot be imported: %(reason)s", path, reason=error) from error
 
 
 def _expect(value: Any, kind: Any, wanted: str) -> Any:
     if isinstance(value, bool) or not isinstance(value, kind):
-        raise invalid(_("%(value)s is not %(wanted)s."), value, wanted=wanted)
+        raise invalid("%(value)s is not %(wanted)s.", value, wanted=wanted)
     return value
 
 

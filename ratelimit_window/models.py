@@ -16,9 +16,9 @@ from .engine import process
 from .limits import definition
 from .limits.registry import limits_in_code
 from .request import clients
-from .rules.rule import FIELDS, CompiledRule, moment
-from .rules.ruleset import OVERRIDE_FIELDS, CompiledOverride, compile_stored, settings_rules
-from .validation import for_field, invalid
+from .rules.rule import DATABASE, FIELDS, CompiledRule, moment
+from .rules.ruleset import OVERRIDE_FIELDS, CompiledOverride, compile_rule, settings_rules
+from .validation import invalid
 
 M = TypeVar("M", bound=models.Model)
 
@@ -120,7 +120,7 @@ class Rule(models.Model):
 
     def compile(self, taken: Container[str] = (), **instead: object) -> CompiledRule:
         """Raises ValidationError for a rule that the workers would skip."""
-        return compile_stored({name: getattr(self, name) for name in FIELDS} | instead, taken)
+        return compile_rule({n: getattr(self, n) for n in FIELDS} | instead, DATABASE, taken)
 
     def clean(self) -> None:
         self.normalise(taken_names(), group_names())
@@ -144,7 +144,9 @@ class Rule(models.Model):
         while True:
             try:
                 rule = self.compile(taken, **{field: valid.get(field) for field in errors})
-                _check_group(rule.group, groups)
+                if rule.group and rule.group not in groups:
+                    message = _("There is no group called %(value)s.")
+                    raise ValidationError({"group": invalid(message, rule.group)})
             except ValidationError as error:
                 if error.error_dict.keys() - errors.keys():
                     errors |= error.error_dict
@@ -182,10 +184,9 @@ class Override(models.Model):
 
     def clean(self) -> None:
         self.rate = format_rates(self.compile().rates)
-        with for_field("client"):
-            if self.client and not clients.is_client(self.client):
-                message = _("%(value)s is neither an address nor user:PRIMARY_KEY.")
-                raise invalid(message, self.client)
+        if self.client and not clients.is_client(self.client):
+            message = _("%(value)s is neither an address nor user:PRIMARY_KEY.")
+            raise ValidationError({"client": invalid(message, self.client)})
 
     def conflicts(self) -> "models.QuerySet[Override]":
         """The other overrides of this limit, client and kind (permanent or temporary)."""
@@ -231,12 +232,6 @@ def group_names() -> list[str]:
     return list(
         apps.get_model("auth.Group").objects.order_by("name").values_list("name", flat=True)
     )
-
-
-def _check_group(name: str, groups: Container[str]) -> None:
-    with for_field("group"):
-        if name and name not in groups:
-            raise invalid(_("There is no group called %(value)s."), name)
 
 
 def _written(using: str, **kwargs: Any) -> None:

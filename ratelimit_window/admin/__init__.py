@@ -15,9 +15,8 @@ def register(site: admin.AdminSite) -> None:
         return
     site.register(Rule, RuleAdmin)
     site.register(Override, OverrideAdmin)
-    site.register(Live, LivePage)
-    site.register(Limits, LimitsPage)
-    site.register(Explain, ExplainPage)
+    for model, page in (Live, LivePage), (Limits, LimitsPage), (Explain, ExplainPage):
+        site.register(model, page)
 
 
 register(admin.site)

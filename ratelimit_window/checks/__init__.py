@@ -9,7 +9,7 @@ from django.conf import settings
 from django.core import checks
 from django.core.checks import CheckMessage, Error
 from django.core.checks import Warning as Caution
-from django.core.exceptions import ImproperlyConfigured, ValidationError
+from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError
 from django.utils.module_loading import import_string
 
@@ -20,7 +20,7 @@ from ..limits.views import limits_of as limits_of
 from ..request import routes as routes
 from ..rules.ruleset import settings_rules
 from ..stores.choice import cache_kind, store_class
-from ..validation import english, for_field
+from ..validation import for_field, reraise
 from . import views
 
 MIDDLEWARE = "ratelimit_window.middleware.RateLimitMiddleware"
@@ -105,10 +105,10 @@ def middleware_position(path: str = MIDDLEWARE) -> int | None:
 def _store() -> Iterator[CheckMessage]:
     options = conf.get()
     try:
-        store_class(options.store, options.cache)
-    except (ValidationError, ImportError) as error:
-        reason = english(error) if isinstance(error, ValidationError) else error
-        yield Error(f"{conf.SETTING}: {reason}", id="ratelimit_window.E002")
+        with reraise(ValueError):
+            store_class(options.store, options.cache)
+    except (ValueError, ImportError) as error:
+        yield Error(f"{conf.SETTING}: {error}", id="ratelimit_window.E002")
         return
     if options.store == "cache" and cache_kind(options.cache) == "locmem":
         yield Caution(
@@ -141,10 +141,10 @@ def _limits() -> Iterator[CheckMessage]:
             )
     if view := conf.get().refusal_view:
         try:
-            with for_field("REFUSAL_VIEW"):
+            with reraise(ValueError), for_field("REFUSAL_VIEW"):
                 check_signature(conf.imported(view), ("request", "decision"))
-        except ValidationError as error:
-            yield Error(f"{conf.SETTING}: {english(error)}", id="ratelimit_window.E003")
+        except ValueError as error:
+            yield Error(f"{conf.SETTING}: {error}", id="ratelimit_window.E003")
 
 
 def _middleware() -> Iterator[CheckMessage]:

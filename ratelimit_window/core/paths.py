@@ -19,14 +19,12 @@ _NOT_A_PATTERN = re.compile(r"[\^\\\[<{?|\x00-\x1f]|\(\.|\$$")
 class PathPattern:
     def __init__(self, text: object) -> None:
         if not isinstance(text, str) or not text.strip().startswith(("/", "*")):
-            raise ParseError(
-                gettext_noop("%(value)s must start with a slash, like /login or /api/*."), text
-            )
+            message = gettext_noop("%(value)s must start with a slash, like /login or /api/*.")
+            raise ParseError(message, text)
         self.text = text.strip()
         if len(self.text) > MAX_PATTERN:
-            raise ParseError(
-                gettext_noop("A path has at most %(most)d characters."), most=MAX_PATTERN
-            )
+            message = gettext_noop("A path has at most %(most)d characters.")
+            raise ParseError(message, most=MAX_PATTERN)
         if _NOT_A_PATTERN.search(self.text):
             raise ParseError(
                 gettext_noop(

@@ -89,9 +89,8 @@ def _parse_rate(text: str, whole: object) -> Rate:
     if not match or not (seconds := _seconds(match[2])):
         raise _bad_rate(whole)
     if int(match[1]) > MAX_QUOTA or seconds > MAX_SECONDS:
-        raise ParseError(
-            gettext_noop("%(value)s is too large: at most 1000000000 in at most 366 days."), whole
-        )
+        message = gettext_noop("%(value)s is too large: at most 1000000000 in at most 366 days.")
+        raise ParseError(message, whole)
     return Rate(int(match[1]), seconds)
 
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from django.utils.translation import gettext_lazy as _
+from django.core.exceptions import ValidationError
 
 from .. import conf
-from ..validation import invalid, reraise
+from ..validation import reraise
 
 NEEDS_PARENTHESES = 'As a decorator, ratelimit needs parentheses and a rate: @ratelimit("10/m").'
 
@@ -48,8 +48,9 @@ def describe(function: object) -> str:
 
 def _checked(function: Any, parameters: tuple[str, ...]) -> Callable[..., Any]:
     if inspect.iscoroutinefunction(function):
-        message = _("%(name)s is async. Write a plain function; it may use the ORM.")
-        raise invalid(message, name=describe(function))
+        raise ValidationError(
+            f"{describe(function)} is async. Write a plain function; it may use the ORM."
+        )
     check_signature(function, parameters)
     return function  # type: ignore[no-any-return]
 
@@ -58,13 +59,9 @@ def check_signature(function: Any, parameters: tuple[str, ...]) -> None:
     try:
         inspect.signature(function).bind(*parameters)
     except TypeError:
-        raise invalid(
-            _(
-                "%(name)s must take (%(parameters)s). "
-                "If it was written for django-ratelimit, drop its `group` argument."
-            ),
-            name=describe(function),
-            parameters=", ".join(parameters),
+        raise ValidationError(
+            f"{describe(function)} must take ({', '.join(parameters)}). "
+            "If it was written for django-ratelimit, drop its `group` argument."
         ) from None
     except ValueError:  # some built-ins have no signature
         pass

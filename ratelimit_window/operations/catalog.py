@@ -10,7 +10,6 @@ from django.db import Error as DatabaseError
 from django.utils import timezone
 from django.utils.formats import date_format
 from django.utils.translation import gettext
-from django.utils.translation import gettext_lazy as _
 
 from ..core import clock
 from ..core.rates import MAX_QUOTA, format_rates
@@ -81,7 +80,7 @@ class Catalog:
                 if found := next(filter(None, process.store().scan(name)), None):
                     self.discover(found[0])
         if not self.limits:
-            raise invalid(_("There is no limit called %(value)s."), name)
+            raise invalid(gettext("There is no limit called %(value)s."), name)
         check_name(name, self.limits)
         return self.limits[name]
 
@@ -170,8 +169,5 @@ def when(moment: int) -> str:
 def _schedule(rule: CompiledRule) -> str:
     if rule.inactive_reason() == "starts":
         return gettext("starts %s") % when(rule.starts)
-    if rule.expires:
-        return (gettext("expired %s") if rule.inactive_reason() else gettext("until %s")) % when(
-            rule.expires
-        )
-    return ""
+    said = gettext("expired %s") if rule.inactive_reason() else gettext("until %s")
+    return said % when(rule.expires) if rule.expires else ""

@@ -10,7 +10,6 @@ from django.apps import apps
 from django.core.handlers.wsgi import WSGIRequest
 from django.urls import get_script_prefix
 from django.utils.translation import gettext
-from django.utils.translation import gettext_lazy as _
 
 from ..checks import middleware_position
 from ..core.addresses import format_address, parse_address
@@ -72,12 +71,12 @@ def make_request(path: str, method: str, address: str, username: str) -> WSGIReq
         except ValueError:
             url = urlsplit("")
         if not url.netloc and not url.path.startswith("/"):
-            raise invalid(_("%(value)s is neither a path like /login nor a URL."), path)
+            raise invalid(gettext("%(value)s is neither a path like /login nor a URL."), path)
     with for_field("method"):
         method = choose(method, METHODS)
     with for_field("address"):
         if (parsed := parse_address(address)) is None:
-            raise invalid(_("%(value)s is not an IP address."), address)
+            raise invalid(gettext("%(value)s is not an IP address."), address)
     inside = re.sub(f"^{re.escape(get_script_prefix())}", "/", url.path)
     request: Any = WSGIRequest(
         {

@@ -39,9 +39,8 @@ def target(catalog: Catalog, name: str, client: str) -> str:
 
 def check_fits(catalog: Catalog, override: Override) -> None:
     rule = catalog.ruleset.rules.get(override.limit)
-    with for_field("rate"):
-        if rule and rule.action != "limit" and override.rate:
-            raise ValidationError(_("Only a rule whose action is limit has a rate."))
+    if rule and rule.action != "limit" and override.rate:
+        raise ValidationError({"rate": _("Only a rule whose action is limit has a rate.")})
 
 
 def set_override(
@@ -124,9 +123,8 @@ def block_client(
     override.full_clean()
     conflicts = list(override.conflicts())
     if any(each.rate != override.rate and not each.expired for each in conflicts):
-        raise ValidationError(
-            _("A block would replace this client's temporary override. Edit it instead.")
-        )
+        message = _("A block would replace this client's temporary override. Edit it instead.")
+        raise ValidationError(message)
     for conflict in conflicts:
         _check_not_shortened(conflict.expires, seconds)
     replace(conflicts, override)

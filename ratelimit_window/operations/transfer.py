@@ -9,7 +9,6 @@ from urllib.parse import quote, unquote
 from django.core.exceptions import ValidationError
 from django.db import models, router, transaction
 from django.utils.translation import gettext
-from django.utils.translation import gettext_lazy as _
 
 from ..core.errors import ParseError
 from ..models import Override, Rule, group_names, taken_names
@@ -65,12 +64,12 @@ def export() -> tuple[str, list[str]]:
     return json.dumps(document, indent=2) + "\n", notes
 
 
-def values(row: Rule | Override) -> dict[str, Any]:
+def values(row: Any) -> dict[str, Any]:
     """The row's fields as the file has them, without those at their defaults."""
     entry = {}
     for name in _FIELDS[type(row)]:
         value = getattr(row, name)
-        if value == _field(type(row), name).get_default() and (name != "mode" or not value):
+        if value == row._meta.get_field(name).get_default() and (name != "mode" or not value):
             continue
         if isinstance(value, datetime):
             value = with_zone(value).astimezone(UTC).isoformat(timespec="seconds")
@@ -120,14 +119,12 @@ def _parse(file: BinaryIO) -> dict[str, Any]:
         raise BadFile(gettext('The file must look like {"version": 1, "rules": [...]}.'))
     try:
         if document["version"] != VERSION:
-            raise invalid(
-                _("The file's version is %(value)s; this release reads 1."),
-                document["version"],
-            )
+            message = gettext("The file's version is %(value)s; this release reads 1.")
+            raise invalid(message, document["version"])
         for name, value in document.items():
             check_name(name, ("version", "rules", "overrides"))
             if name != "version" and not isinstance(value, list):
-                raise invalid(_("%(value)s must be a list."), name)
+                raise invalid(gettext("%(value)s must be a list."), name)
     except ValidationError as error:
         raise BadFile(*error.messages) from None
     return document
@@ -167,7 +164,7 @@ def _rows(model: Any, entries: list[Any], normalise: Any) -> dict[tuple[str, ...
 
 def _value(model: Any, name: str, value: Any) -> Any:
     check_name(name, _FIELDS[model])
-    column = _field(model, name)
+    column = model._meta.get_field(name)
     with for_field(name):
         if name in _JOINED and isinstance(value, list) and all(isinstance(v, str) for v in value):
             value = _JOINED[name].join(value)
@@ -178,12 +175,12 @@ def _value(model: Any, name: str, value: Any) -> Any:
         if isinstance(column, models.DateTimeField):
             return steering.to_datetime(moment(str(value)))
         if isinstance(value, list | dict | float | bool):
-            raise invalid(_("%(value)s is the wrong kind of value."), value)
+            raise invalid(gettext("%(value)s is the wrong kind of value."), value)
         if isinstance(value, int) and isinstance(column, models.CharField | models.TextField):
             value = str(value)
         if isinstance(value, str):
             if "\0" in value or value != value.encode(errors="replace").decode():
-                raise invalid(_("%(value)s holds a character that cannot be stored."), value)
+                raise invalid(gettext("%(value)s holds a character that cannot be stored."), value)
             value = value.strip()
         return choose(value, dict(column.choices)) if column.choices and value else value
 
@@ -223,12 +220,6 @@ def _apply(model: Any, rows: dict[tuple[str, ...], Any], prune: bool) -> list[Ch
 
 
 def _identity(row: Rule | Override) -> tuple[str, ...]:
-    return (
-        (row.name,)
-        if isinstance(row, Rule)
-        else (row.limit, row.client, "temporary" if row.expires else "")
-    )
-
-
-def _field(model: Any, name: str) -> Any:
-    return model._meta.get_field(name)
+    if isinstance(row, Rule):
+        return (row.name,)
+    return row.limit, row.client, "temporary" if row.expires else ""

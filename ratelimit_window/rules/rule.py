@@ -72,9 +72,8 @@ class CompiledRule:
             self.users = choose(given["users"], USERS) if "users" in given else ""
         self.url_name = str(given.get("url_name", "")).strip()
         self.group = str(given.get("group", "")).strip()
-        with for_field("group"):
-            if self.group and self.users == "anonymous":
-                raise ValidationError(_("An anonymous visitor is in no group."))
+        if self.group and self.users == "anonymous":
+            raise ValidationError({"group": _("An anonymous visitor is in no group.")})
 
         self.asks_user = bool(self.users or self.group)
         self.needs_user = self.asks_user or self.limit.needs_user
@@ -121,21 +120,19 @@ class CompiledRule:
 
     def _limit(self, given: dict[str, Any], source: str) -> Definition:
         mode = given.get("mode", "enforce")
-        with for_field("rate"):
-            if self.action != "limit":
-                if "rate" in given:
-                    raise ValidationError(_("Only a rule whose action is limit has a rate."))
-                return Definition(None, mode=mode)  # it carries the name and the mode
-            if "rate" not in given:
-                raise ValidationError(_("A rule that limits needs a rate, such as 100/m."))
+        if self.action != "limit":
+            if "rate" in given:
+                raise ValidationError({"rate": _("Only a rule whose action is limit has a rate.")})
+            return Definition(None, mode=mode)  # it carries the name and the mode
+        if "rate" not in given:
+            raise ValidationError({"rate": _("A rule that limits needs a rate, such as 100/m.")})
         arguments = {n: given[n] for n in (*LIMIT_FIELDS, *SETTINGS_ONLY) if n in given}
         limit = Definition(**arguments, mode=mode)
         functions = [("rate", limit.rate_of), ("cost", limit.cost_of), ("count", limit.counts)]
         for field, function in *functions, *(("key", part.function) for part in limit.key.parts):
             if isinstance(function, Dotted) and source != SETTINGS:
-                with for_field(field):
-                    message = _("%(value)s names a function, which only code may do.")
-                    raise invalid(message, function.path)
+                message = _("%(value)s names a function, which only code may do.")
+                raise ValidationError({field: invalid(message, function.path)})
         return limit
 
 

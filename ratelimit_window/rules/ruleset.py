@@ -56,7 +56,7 @@ class RuleSet:
         self.rules = {rule.name: rule for rule in settings_rules()}
         for row in rules:
             try:
-                rule = compile_stored(row, self.rules)
+                rule = compile_rule(row, DATABASE, self.rules)
             except ValidationError as error:
                 self.skipped_rules[row["name"]] = error
                 self.problems.append(f"Rule {row['name']!r} is skipped: {english(error)}")
@@ -132,11 +132,8 @@ class RuleSet:
                 return rule, [], []
         if blocks and any(mode == "enforce" for _, mode in blocks):
             return None, blocks, []
-        return (
-            None,
-            blocks,
-            [r.limit for r in limits if not (r.asks_user and r.user_mismatch(request))],
-        )
+        applying = [r.limit for r in limits if not (r.asks_user and r.user_mismatch(request))]
+        return None, blocks, applying
 
 
 def settings_rules() -> list[CompiledRule]:
@@ -144,22 +141,14 @@ def settings_rules() -> list[CompiledRule]:
     for position, fields in enumerate(conf.get().limits):
         which = repr(fields["name"]) if fields.get("name") else position
         with reraise(ImproperlyConfigured, f"{conf.SETTING}: LIMITS[{which}]: "):
-            rule = CompiledRule(fields, SETTINGS)
-            _check_unused(rule.name, rules)
+            rule = compile_rule(fields, SETTINGS, rules)
         rules[rule.name] = rule
     return list(rules.values())
 
 
-def compile_stored(row: Row, taken: Container[str]) -> CompiledRule:
-    rule = CompiledRule(row, DATABASE)
-    _check_unused(rule.name, taken)
+def compile_rule(row: Row, source: str, taken: Container[str]) -> CompiledRule:
+    rule = CompiledRule(row, source)
+    if rule.name in taken:
+        message = _("Another limit is called %(value)s. To change that one, override it.")
+        raise ValidationError({"name": invalid(message, rule.name)})
     return rule
-
-
-def _check_unused(name: str, taken: Container[str]) -> None:
-    with for_field("name"):
-        if name in taken:
-            raise invalid(
-                _("Another limit is called %(value)s. To change that one, override it."),
-                name,
-            )

@@ -3,7 +3,6 @@
 from django.conf import settings
 from django.core.cache.backends.base import BaseCache
 from django.utils.module_loading import import_string
-from django.utils.translation import gettext_lazy as _
 
 from ..validation import invalid
 from .base import Store
@@ -24,7 +23,7 @@ _KINDS = {
 
 def cache_kind(alias: str) -> str:
     if alias not in settings.CACHES:
-        raise invalid(_("CACHES has no alias %(value)s."), alias)
+        raise invalid("CACHES has no alias %(value)s.", alias)
     backend = import_string(settings.CACHES[alias]["BACKEND"])
     kinds = (_KINDS[base.__module__] for base in backend.__mro__ if base.__module__ in _KINDS)
     return next(kinds, "get-and-set" if backend.incr is BaseCache.incr else "other")
@@ -46,10 +45,8 @@ def store_class(store: str, alias: str) -> type[Store]:
         return LocalStore
     if kind in ("database", "file", "dummy", "get-and-set"):
         raise invalid(
-            _(
-                "The cache %(value)s is a %(kind)s cache. It has no atomic incr, so it cannot "
-                'count parallel requests. Use Redis, memcached, or "STORE": "local".'
-            ),
+            "The cache %(value)s is a %(kind)s cache. It has no atomic incr, so it cannot "
+            'count parallel requests. Use Redis, memcached, or "STORE": "local".',
             alias,
             kind=kind,
         )
@@ -65,8 +62,5 @@ def _custom(path: str) -> type[Store]:
         reason = "not a subclass of ratelimit_window.stores.Store"
     if isinstance(found, type) and issubclass(found, Store):
         return found
-    raise invalid(
-        _("%(value)s is not auto, local, cache or the path of a store (%(reason)s)."),
-        path,
-        reason=reason,
-    )
+    message = "%(value)s is not auto, local, cache or the path of a store (%(reason)s)."
+    raise invalid(message, path, reason=reason)

@@ -70,12 +70,10 @@ class ratelimits(TestContextDecorator):  # noqa: N801 - used like override_setti
 
     def set(self, name: str, rate: str | None) -> None:
         """Give a limit another rate from now on. Its count is kept."""
-        known = [*limits_in_code(), *isolated.get().loader.ruleset.rules]
-        with reraise(ValueError):
-            with for_field("name"):
-                check_name(name, known)
-            with for_field("rate"):
-                rates = parse_rates(rate) if rate else ()
+        with reraise(ValueError), for_field("name"):
+            check_name(name, [*limits_in_code(), *isolated.get().loader.ruleset.rules])
+        with reraise(ValueError), for_field("rate"):
+            rates = parse_rates(rate) if rate else ()
         isolated.force({**isolated.loader.forced, name: rates})
 
     def off(self) -> None:
