@@ -1,25 +1,24 @@
 """Rules and overrides as operators store them."""
 
-from collections.abc import Container, Iterator
-from contextlib import contextmanager
+from collections.abc import Container
 from typing import Any, TypeVar
 
 from django.apps import apps
-from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
+from django.core.exceptions import ValidationError
 from django.db import models, router
 from django.db.models.signals import post_delete, post_migrate, post_save
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from .core import clock
-from .core.errors import Invalid, blame, gettext_noop
 from .core.rates import format_duration, format_rates
 from .engine import process
 from .limits import definition
 from .limits.registry import limits_in_code
 from .request import clients
-from .rules.rule import FIELDS, CompiledRule, moment
-from .rules.ruleset import OVERRIDE_FIELDS, CompiledOverride, compile_stored, settings_rules
+from .rules.rule import DATABASE, FIELDS, CompiledRule, moment
+from .rules.ruleset import OVERRIDE_FIELDS, CompiledOverride, compile_rule, settings_rules
+from .validation import invalid
 
 M = TypeVar("M", bound=models.Model)
 
@@ -30,12 +29,12 @@ class Mode(models.TextChoices):
     OFF = "off", _("Off")
 
 
-class AnnouncingQuerySet(models.QuerySet[M]):
+class NotifyingQuerySet(models.QuerySet[M]):
     """Bulk writes send no signal, so they tell the workers themselves."""
 
     @property
     def db(self) -> str:
-        # Never a replica: a change is decided from what was just read.
+        # Writes depend on what was just read, so a lagging replica will not do.
         return self._db or router.db_for_write(self.model)  # type: ignore[attr-defined]
 
     def update(self, **kwargs: Any) -> int:
@@ -104,7 +103,7 @@ class Rule(models.Model):
     # By name, so that this app needs no auth app and a rule means the same on every site.
     group = models.CharField(_("group"), max_length=150, blank=True)
 
-    objects = AnnouncingQuerySet["Rule"].as_manager()
+    objects = NotifyingQuerySet["Rule"].as_manager()
 
     class Meta:
         verbose_name = _("rule")
@@ -120,13 +119,13 @@ class Rule(models.Model):
         return self.name
 
     def compile(self, taken: Container[str] = (), **instead: object) -> CompiledRule:
-        """Raises Invalid for a rule that the workers would skip."""
-        return compile_stored({name: getattr(self, name) for name in FIELDS} | instead, taken)
+        """Raises ValidationError for a rule that the workers would skip."""
+        return compile_rule({n: getattr(self, n) for n in FIELDS} | instead, DATABASE, taken)
 
     def clean(self) -> None:
-        self.tidy(taken_names(), group_names())
+        self.normalise(taken_names(), group_names())
 
-    def tidy(self, taken: Container[str], groups: Container[str]) -> None:
+    def normalise(self, taken: Container[str], groups: Container[str]) -> None:
         """Validate, and give each field its usual spelling."""
         rule = self._validated(taken, groups)
         limit = rule.limit
@@ -139,16 +138,18 @@ class Rule(models.Model):
         self.networks = "\n".join(filter(None, map(str.strip, self.networks.splitlines())))
 
     def _validated(self, taken: Container[str], groups: Container[str]) -> CompiledRule:
-        """Names every mistake: a valid value stands in for each, so that the next one shows."""
+        """Report every bad field, by retrying with a valid value in place of each one found."""
         valid = {"name": "-", "rate": "1/s", "action": "limit" if self.rate else "block"}
         errors: dict[str, Any] = {}
         while True:
             try:
                 rule = self.compile(taken, **{field: valid.get(field) for field in errors})
-                _check_group(rule.group, groups)
-            except Invalid as error:
-                if (field := error.field or NON_FIELD_ERRORS) not in errors:
-                    errors[field] = error.translated(gettext)
+                if rule.group and rule.group not in groups:
+                    message = _("There is no group called %(value)s.")
+                    raise ValidationError({"group": invalid(message, rule.group)})
+            except ValidationError as error:
+                if error.error_dict.keys() - errors.keys():
+                    errors |= error.error_dict
                     continue
             if errors:
                 raise ValidationError(errors)
@@ -156,17 +157,17 @@ class Rule(models.Model):
 
 
 class Override(models.Model):
-    """A client may have two for a limit: a lasting one, and a temporary one that lies over it."""
+    """A client may have a permanent one and a temporary one, which takes precedence."""
 
     limit = models.CharField(_("limit"), max_length=definition.MAX_NAME)
-    # In the form of clients.py, so a secret value is only ever a digest. Empty for everyone.
+    # The format is in request/clients.py, so a secret is stored as a digest. Empty means everyone.
     client = models.CharField(_("client"), max_length=clients.MAX_BYTES, blank=True)
     rate = models.CharField(_("rate"), max_length=200, blank=True)
     mode = models.CharField(_("mode"), max_length=10, choices=Mode, blank=True)
     reason = models.TextField(_("reason"), blank=True)
     expires = models.DateTimeField(_("expires"), null=True, blank=True)
 
-    objects = AnnouncingQuerySet["Override"].as_manager()
+    objects = NotifyingQuerySet["Override"].as_manager()
 
     class Meta:
         verbose_name = _("override")
@@ -178,25 +179,46 @@ class Override(models.Model):
         return f"{self.limit} ({clients.display(self.client) or gettext('everyone')})"
 
     def compile(self) -> CompiledOverride:
-        """Raises Invalid for an override that the workers would skip."""
+        """Raises ValidationError for an override that the workers would skip."""
         return CompiledOverride.parse({name: getattr(self, name) for name in OVERRIDE_FIELDS})
 
     def clean(self) -> None:
-        with as_validation_error():
-            self.rate = format_rates(self.compile().rates)
-            with blame("client"):
-                if self.client and not clients.is_client(self.client):
-                    message = gettext_noop("%(value)s is neither an address nor user:PRIMARY_KEY.")
-                    raise Invalid(message, self.client)
+        self.rate = format_rates(self.compile().rates)
+        if self.client and not clients.is_client(self.client):
+            message = _("%(value)s is neither an address nor user:PRIMARY_KEY.")
+            raise ValidationError({"client": invalid(message, self.client)})
 
-    def rivals(self) -> "models.QuerySet[Override]":
-        """The others for this limit and client that are as lasting, or as temporary."""
+    def conflicts(self) -> "models.QuerySet[Override]":
+        """The other overrides of this limit, client and kind (permanent or temporary)."""
         same = {"limit": self.limit, "client": self.client, "expires__isnull": not self.expires}
         return Override.objects.filter(**same).exclude(pk=self.pk)
 
     @property
     def expired(self) -> bool:
         return 0 < moment(self.expires) <= clock.now()
+
+
+# The admin lists only models, so each of its other pages has a proxy. An unmanaged model would
+# break dumpdata, which would look for its table.
+class Live(Rule):
+    class Meta:
+        proxy = True
+        default_permissions = ()
+        verbose_name_plural = _("Live traffic")
+
+
+class Limits(Rule):
+    class Meta:
+        proxy = True
+        default_permissions = ()
+        verbose_name_plural = _("Limits")
+
+
+class Explain(Rule):
+    class Meta:
+        proxy = True
+        default_permissions = ()
+        verbose_name_plural = _("Explain a request")
 
 
 def taken_names() -> set[str]:
@@ -210,22 +232,6 @@ def group_names() -> list[str]:
     return list(
         apps.get_model("auth.Group").objects.order_by("name").values_list("name", flat=True)
     )
-
-
-@contextmanager
-def as_validation_error() -> Iterator[None]:
-    try:
-        yield
-    except Invalid as error:
-        raise ValidationError(
-            {error.field or NON_FIELD_ERRORS: error.translated(gettext)}
-        ) from None
-
-
-def _check_group(name: str, groups: Container[str]) -> None:
-    with blame("group"):
-        if name and name not in groups:
-            raise Invalid(gettext_noop("There is no group called %(value)s."), name)
 
 
 def _written(using: str, **kwargs: Any) -> None:

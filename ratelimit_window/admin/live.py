@@ -18,7 +18,6 @@ from django.views.decorators.http import require_POST
 
 from ..checks import middleware_position
 from ..core.addresses import format_address
-from ..core.errors import Invalid
 from ..core.rates import MAX_SECONDS, format_wait
 from ..engine import process
 from ..engine.decision import whole_seconds
@@ -43,7 +42,6 @@ class _Target(forms.Form):
 
 
 class LivePage(Page):
-    slug, title = "live", _("Live traffic")
     permissions = ("view_counters",)
 
     def get_urls(self) -> list[URLPattern]:
@@ -64,16 +62,16 @@ class LivePage(Page):
         return TemplateResponse(request, f"admin/{APP}/figures.html", self.context(request))
 
     def context(self, request: HttpRequest) -> dict[str, Any]:
-        site = process.current or process.get()
+        limiter = process.current or process.get()
         catalog, search = Catalog(), request.GET.get("q", "").strip()
         limit = request.GET.get("limit") or None
         context: dict[str, Any] = {
             "search": search,
             "limit": limit,
-            "status": site.store.status(),
+            "status": limiter.store.status(),
             "address": format_address(proxies.address(request)),
-            "ignores_proxy": site.conf.trusted_proxies is None
-            and site.conf.proxy_header in request.META,
+            "ignores_proxy": limiter.conf.trusted_proxies is None
+            and limiter.conf.proxy_header in request.META,
             "blocks": _BLOCKS,
             "notes": list(notes.on_client(catalog, search)) if search else [],
             "failure": "",
@@ -100,7 +98,7 @@ class LivePage(Page):
             rows = counters.top(
                 Catalog(), _CLIENTS, client=text.strip(), seconds=_SCAN_SECONDS
             ).rows
-        return self._back(request, q=lookup.discreet(text, (row.client_id for row in rows)))
+        return self._back(request, q=lookup.redact(text, (row.client_id for row in rows)))
 
     def reset(self, request: HttpRequest) -> HttpResponse:
         target = _target(request, "reset_counters")
@@ -124,7 +122,7 @@ class LivePage(Page):
         client, seconds = target["client"], target["seconds"] or 3600
         target["time"] = _BLOCKS.get(seconds) or format_wait(seconds)
         reason = gettext("Blocked from the live page by %s.") % request.user.get_username()
-        # The operator's own address is never shut out of the site: it may well be the proxy's.
+        # The operator's own address is never blocked site-wide, because it may be the proxy's.
         is_address = clients.address_in(client) and client != proxies.client(request)
         catalog = Catalog()
         row: Any
@@ -135,8 +133,6 @@ class LivePage(Page):
             else:
                 row = steering.block_client(catalog, target["limit"], client, seconds, reason)
                 said = gettext("Blocked %(who)s on %(limit)s for %(time)s.") % target
-        except Invalid as error:
-            messages.error(request, error.translated(gettext))
         except ValidationError as error:
             messages.error(request, " ".join(error.messages))
         else:

@@ -1,4 +1,4 @@
-"""System checks: what would otherwise go wrong on a request."""
+"""System checks, for mistakes that would otherwise fail in a request."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -14,13 +14,13 @@ from django.db import DatabaseError
 from django.utils.module_loading import import_string
 
 from .. import conf
-from ..core.errors import Invalid, blame
 from ..limits.callables import check_signature
 from ..limits.registry import limits_in_code
 from ..limits.views import limits_of as limits_of
 from ..request import routes as routes
 from ..rules.ruleset import settings_rules
 from ..stores.choice import cache_kind, store_class
+from ..validation import for_field, reraise
 from . import views
 
 MIDDLEWARE = "ratelimit_window.middleware.RateLimitMiddleware"
@@ -91,7 +91,7 @@ def check_groups(databases: Sequence[str] | None = None, **kwargs: Any) -> list[
 
 
 def middleware_position(path: str = MIDDLEWARE) -> int | None:
-    """Where a middleware, or a subclass of it, stands in MIDDLEWARE."""
+    """The index in MIDDLEWARE of a middleware or its subclass."""
     for position, entry in enumerate(settings.MIDDLEWARE):
         try:
             bases = getattr(import_string(entry), "__mro__", ())
@@ -105,8 +105,9 @@ def middleware_position(path: str = MIDDLEWARE) -> int | None:
 def _store() -> Iterator[CheckMessage]:
     options = conf.get()
     try:
-        store_class(options.store, options.cache)
-    except (Invalid, ImportError) as error:
+        with reraise(ValueError):
+            store_class(options.store, options.cache)
+    except (ValueError, ImportError) as error:
         yield Error(f"{conf.SETTING}: {error}", id="ratelimit_window.E002")
         return
     if options.store == "cache" and cache_kind(options.cache) == "locmem":
@@ -129,7 +130,7 @@ def _limits() -> Iterator[CheckMessage]:
     for limit in *in_code.values(), *in_settings:
         try:
             limit.import_functions()
-        except Invalid as error:
+        except ValueError as error:
             yield Error(f"Limit {limit.name!r}: {error}", id="ratelimit_window.E003")
     for limit in in_settings:
         if limit.name in in_code:
@@ -140,9 +141,9 @@ def _limits() -> Iterator[CheckMessage]:
             )
     if view := conf.get().refusal_view:
         try:
-            with blame("REFUSAL_VIEW"):
+            with reraise(ValueError), for_field("REFUSAL_VIEW"):
                 check_signature(conf.imported(view), ("request", "decision"))
-        except Invalid as error:
+        except ValueError as error:
             yield Error(f"{conf.SETTING}: {error}", id="ratelimit_window.E003")
 
 

@@ -1,12 +1,13 @@
-"""Path patterns: exact or with `*`, and blind to a trailing slash."""
+"""Path patterns, exact or with `*`. A trailing slash is ignored."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from typing import Generic, TypeVar
 from urllib.parse import unquote
 
-from .errors import Invalid, gettext_noop
+from .errors import ParseError, gettext_noop
 
 T = TypeVar("T")
 
@@ -18,14 +19,14 @@ _NOT_A_PATTERN = re.compile(r"[\^\\\[<{?|\x00-\x1f]|\(\.|\$$")
 class PathPattern:
     def __init__(self, text: object) -> None:
         if not isinstance(text, str) or not text.strip().startswith(("/", "*")):
-            raise Invalid(
-                gettext_noop("%(value)s must start with a slash, like /login or /api/*."), text
-            )
+            message = gettext_noop("%(value)s must start with a slash, like /login or /api/*.")
+            raise ParseError(message, text)
         self.text = text.strip()
         if len(self.text) > MAX_PATTERN:
-            raise Invalid(gettext_noop("A path has at most %(most)d characters."), most=MAX_PATTERN)
+            message = gettext_noop("A path has at most %(most)d characters.")
+            raise ParseError(message, most=MAX_PATTERN)
         if _NOT_A_PATTERN.search(self.text):
-            raise Invalid(
+            raise ParseError(
                 gettext_noop(
                     "%(value)s is not a plain path. Put * for any text; regular expressions, "
                     "<converters> and query strings do not work here."
@@ -33,28 +34,14 @@ class PathPattern:
                 text,
             )
         plain = unquote(self.text).rstrip("/")
-        self._pieces = plain.split("*")
+        # An escape such as %3F decodes to a character that fnmatch would take for a wildcard.
+        self._glob = re.sub(r"[?[]", r"[\g<0>]", plain)
         # Any path that matches has each of these between two slashes.
         self.segments = [part for part in plain.split("/") if part and "*" not in part]
 
     def matches(self, path: str) -> bool:
         path = path.rstrip("/")
-        if len(self._pieces) == 1:
-            return path == self._pieces[0]
-        return self._fits(path + "/") or self._fits(path)
-
-    def _fits(self, path: str) -> bool:
-        # Taking each piece at its first place never needs backtracking.
-        first, *middle, last = self._pieces
-        start, end = len(first), len(path) - len(last)
-        if start > end or not path.startswith(first) or not path.endswith(last):
-            return False
-        for piece in middle:
-            start = path.find(piece, start, end)
-            if start < 0:
-                return False
-            start += len(piece)
-        return True
+        return fnmatchcase(path, self._glob) or fnmatchcase(path + "/", self._glob)
 
 
 class PathMap(Generic[T]):
@@ -63,16 +50,16 @@ class PathMap(Generic[T]):
     def __init__(self, items: Iterable[tuple[PathPattern, T]]) -> None:
         items = list(items)
         uses = Counter(segment for pattern, _ in items for segment in pattern.segments)
-        # Each pattern is filed under its rarest segment; "" is a segment of every path.
-        self._filed: dict[str, list[tuple[PathPattern, T]]] = defaultdict(list)
+        # Each pattern is indexed by its rarest segment; "" is a segment of every path.
+        self._index: dict[str, list[tuple[PathPattern, T]]] = defaultdict(list)
         for item in items:
-            self._filed[min(item[0].segments, key=uses.__getitem__, default="")].append(item)
-        self.segments = frozenset(self._filed)  # a path that has none of these matches nothing
+            self._index[min(item[0].segments, key=uses.__getitem__, default="")].append(item)
+        self.segments = frozenset(self._index)  # a path that has none of these matches nothing
 
     def get(self, path: str) -> list[T]:
         return [
             value
             for segment in self.segments.intersection(("/" + path).split("/"))
-            for pattern, value in self._filed[segment]
+            for pattern, value in self._index[segment]
             if pattern.matches(path)
         ]

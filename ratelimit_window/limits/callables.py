@@ -6,8 +6,10 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+from django.core.exceptions import ValidationError
+
 from .. import conf
-from ..core.errors import Invalid, gettext_noop
+from ..validation import reraise
 
 NEEDS_PARENTHESES = 'As a decorator, ratelimit needs parentheses and a rate: @ratelimit("10/m").'
 
@@ -15,7 +17,7 @@ _DOTTED = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+")
 
 
 class Dotted:
-    """Imported late, since its module may be the one being imported now. A check tries it."""
+    """A function given by path. It is imported on first use, to avoid a circular import."""
 
     def __init__(self, path: str, parameters: tuple[str, ...]) -> None:
         self.path = path
@@ -23,7 +25,9 @@ class Dotted:
 
     @cached_property
     def function(self) -> Callable[..., Any]:
-        return _checked(conf.imported(self.path), self._parameters)
+        # This may run in a request, where a ValidationError could pass for the visitor's mistake.
+        with reraise(ValueError):
+            return _checked(conf.imported(self.path), self._parameters)
 
     def __call__(self, *args: object) -> Any:
         return self.function(*args)
@@ -44,8 +48,9 @@ def describe(function: object) -> str:
 
 def _checked(function: Any, parameters: tuple[str, ...]) -> Callable[..., Any]:
     if inspect.iscoroutinefunction(function):
-        message = gettext_noop("%(name)s is async. Write a plain function; it may use the ORM.")
-        raise Invalid(message, name=describe(function))
+        raise ValidationError(
+            f"{describe(function)} is async. Write a plain function; it may use the ORM."
+        )
     check_signature(function, parameters)
     return function  # type: ignore[no-any-return]
 
@@ -54,13 +59,9 @@ def check_signature(function: Any, parameters: tuple[str, ...]) -> None:
     try:
         inspect.signature(function).bind(*parameters)
     except TypeError:
-        raise Invalid(
-            gettext_noop(
-                "%(name)s must take (%(parameters)s). "
-                "If it was written for django-ratelimit, drop its `group` argument."
-            ),
-            name=describe(function),
-            parameters=", ".join(parameters),
+        raise ValidationError(
+            f"{describe(function)} must take ({', '.join(parameters)}). "
+            "If it was written for django-ratelimit, drop its `group` argument."
         ) from None
-    except ValueError:  # a built-in that does not tell
+    except ValueError:  # some built-ins have no signature
         pass

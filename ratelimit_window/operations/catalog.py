@@ -5,13 +5,13 @@ import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from django.core.exceptions import ValidationError
 from django.db import Error as DatabaseError
 from django.utils import timezone
 from django.utils.formats import date_format
 from django.utils.translation import gettext
 
 from ..core import clock
-from ..core.errors import Invalid, check_name, gettext_noop
 from ..core.rates import MAX_QUOTA, format_rates
 from ..core.windows import Window
 from ..engine import process
@@ -22,6 +22,7 @@ from ..rules import tables
 from ..rules.rule import DATABASE, SETTINGS, CompiledRule
 from ..rules.ruleset import EVERYONE, CompiledOverride, RuleSet
 from ..stores.base import Counter, StoreError
+from ..validation import check_name, invalid
 
 
 @dataclass(frozen=True)
@@ -55,21 +56,21 @@ class Catalog:
         self.limits = limits_in_code()
         self.limits.update((name, rule.limit) for name, rule in self.ruleset.rules.items())
 
-    def notice(self, counter: Counter) -> None:
-        """Learn of a limit from its counter: a `Limit` in a module that only a task imports."""
+    def discover(self, counter: Counter) -> None:
+        """Add a limit known only by its counter, such as a `Limit` that only a task imports."""
         if counter.name not in self.limits:
             rate = counter.quota, counter.period // 1000
             limit = Definition(rate, key=str, reveal=counter.client.startswith(clients.REVEALED))
-            with contextlib.suppress(Invalid):
+            with contextlib.suppress(ValidationError):
                 self.limits[counter.name] = limit.named(counter.name, gettext("another process"))
 
-    def look_around(self, seconds: float = 0.2) -> None:
-        """Notice the limits of as many counters as there is time for."""
+    def discover_all(self, seconds: float = 0.2) -> None:
+        """Discover limits from as many counters as there is time for."""
         started = time.monotonic()
         with contextlib.suppress(StoreError):
             for batch in process.store().scan():
                 for counter in batch:
-                    self.notice(counter)
+                    self.discover(counter)
                 if time.monotonic() - started > seconds:
                     break
 
@@ -77,9 +78,9 @@ class Catalog:
         if name not in self.limits:
             with contextlib.suppress(StoreError):
                 if found := next(filter(None, process.store().scan(name)), None):
-                    self.notice(found[0])
+                    self.discover(found[0])
         if not self.limits:
-            raise Invalid(gettext_noop("There is no limit called %(value)s."), name)
+            raise invalid(gettext("There is no limit called %(value)s."), name)
         check_name(name, self.limits)
         return self.limits[name]
 
@@ -89,11 +90,11 @@ class Catalog:
         return [v for k, v in self.limits.items() if k not in rules or rules[k].action == "limit"]
 
     def windows(self, limit: Definition, client: str) -> tuple[Window, ...]:
-        """Those in force, as far as one can tell with no request."""
+        """The windows in force, as far as they can be known without a request."""
         rates, mode = self.ruleset.terms(limit, client)
         return limit.windows_for(rates or limit.rates, "enforce" if mode == "off" else mode)
 
-    def closed_by(self, name: str, client: str) -> CompiledOverride | None:
+    def blocking_override(self, name: str, client: str) -> CompiledOverride | None:
         """The override that enforces a quota of zero on the client, if one does."""
         rated = [each for each in self.ruleset.in_force(name, client) if each.rates]
         if not rated or all(rate.quota for rate in rated[-1].rates):
@@ -102,8 +103,8 @@ class Catalog:
         enforced = not limit or (limit.block and self.ruleset.terms(limit, client)[1] == "enforce")
         return rated[-1] if enforced else None
 
-    def least_to_block(self, name: str) -> int:
-        """No client of the limit is out of room with a lower count."""
+    def lowest_blocking_count(self, name: str) -> int:
+        """The lowest count at which any client of this limit could be refused."""
         limit, overrides = self.limits.get(name), self.ruleset.overrides.get(name, {})
         rates = [
             limit.rates if limit else (),
@@ -115,7 +116,7 @@ class Catalog:
     def entries(self) -> list[Entry]:
         entries = [self.entry(limit) for limit in self.limits.values()]
         entries += (
-            Entry(name, DATABASE, "", "", "", "", "off", "", 0, error.translated(gettext))
+            Entry(name, DATABASE, "", "", "", "", "off", "", 0, error.messages[0])
             for name, error in self.ruleset.skipped_rules.items()
         )
         return sorted(entries, key=lambda entry: entry.name.lower())
@@ -136,7 +137,7 @@ class Catalog:
             key=str(limit.key) if defined and limit.key.parts[0].function is not str else "",
             defined_rate=defined,
             rate=format_rates(rates) if rates and action == "limit" else defined,
-            mode="off" if rule and rule.dormant() else mode,
+            mode="off" if rule and rule.inactive_reason() else mode,
             remark="; ".join(filter(None, remarks)),
             client_overrides=sum(
                 any(each.in_force() for each in layers) for who, layers in by_client.items() if who
@@ -166,10 +167,7 @@ def when(moment: int) -> str:
 
 
 def _schedule(rule: CompiledRule) -> str:
-    if rule.dormant() == "starts":
+    if rule.inactive_reason() == "starts":
         return gettext("starts %s") % when(rule.starts)
-    if rule.expires:
-        return (gettext("expired %s") if rule.dormant() else gettext("until %s")) % when(
-            rule.expires
-        )
-    return ""
+    said = gettext("expired %s") if rule.inactive_reason() else gettext("until %s")
+    return said % when(rule.expires) if rule.expires else ""

@@ -1,4 +1,4 @@
-"""What would happen to a request, and why. It runs the real plan, and only peeks."""
+"""What would happen to a request, and why. It uses the real matching, and charges nothing."""
 
 import re
 from dataclasses import dataclass, field
@@ -13,7 +13,6 @@ from django.utils.translation import gettext
 
 from ..checks import middleware_position
 from ..core.addresses import format_address, parse_address
-from ..core.errors import Invalid, blame, choose, gettext_noop
 from ..core.rates import Rate
 from ..core.windows import Result
 from ..engine import process, responses
@@ -24,6 +23,7 @@ from ..limits.views import limits_of
 from ..request import clients, routes
 from ..rules.exemptions import unless_exempt
 from ..rules.rule import CompiledRule
+from ..validation import choose, for_field, invalid
 from .catalog import Catalog
 from .lookup import get_user
 from .sentences import sentence
@@ -65,18 +65,18 @@ class Explanation:
 
 def make_request(path: str, method: str, address: str, username: str) -> WSGIRequest:
     """The path may be a whole URL, which gives the host too."""
-    with blame("path"):
+    with for_field("path"):
         try:
             url = urlsplit(path.strip())
         except ValueError:
             url = urlsplit("")
         if not url.netloc and not url.path.startswith("/"):
-            raise Invalid(gettext_noop("%(value)s is neither a path like /login nor a URL."), path)
-    with blame("method"):
+            raise invalid(gettext("%(value)s is neither a path like /login nor a URL."), path)
+    with for_field("method"):
         method = choose(method, METHODS)
-    with blame("address"):
+    with for_field("address"):
         if (parsed := parse_address(address)) is None:
-            raise Invalid(gettext_noop("%(value)s is not an IP address."), address)
+            raise invalid(gettext("%(value)s is not an IP address."), address)
     inside = re.sub(f"^{re.escape(get_script_prefix())}", "/", url.path)
     request: Any = WSGIRequest(
         {
@@ -89,7 +89,7 @@ def make_request(path: str, method: str, address: str, username: str) -> WSGIReq
             "wsgi.url_scheme": url.scheme or "https",
         }
     )
-    with blame("user"):
+    with for_field("user"):
         if username.strip():
             request.user = get_user(username.strip())
         elif apps.is_installed("django.contrib.auth"):
@@ -108,11 +108,11 @@ def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
     match = routes.resolve(request)
     on_view = dict.fromkeys(limits_of(match.func, request.method) if match else ())
 
-    # Every rule that this path could meet, and why it does not if it does not.
-    near, reasons = ruleset.matcher.near(request), {}
+    # For each rule whose path matches, note the reason, if any, why it does not apply.
+    by_address, reasons = ruleset.matcher.for_request_address(request), {}
     for rule in ruleset.rules.values():
         if not rule.path or rule.path.matches(request.path_info):
-            failed = rule.mismatch(request, rule in near) or rule.user_mismatch(request)
+            failed = rule.mismatch(request, rule in by_address) or rule.user_mismatch(request)
             if not failed and middleware_position() is None:
                 failed = "middleware"
             reasons[rule.limit] = failed or (
@@ -125,7 +125,7 @@ def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
     for limit in () if stopped or allowed_by else (*limits, *on_view):
         try:
             charges = charges_for(request, [limit], None, ruleset)
-        except Exception:  # a developer's function that wants more of a request than this has
+        except Exception:  # a developer's function may need more than this fake request has
             reasons[limit] = "function"
             continue
         if charges:

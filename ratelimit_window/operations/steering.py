@@ -4,15 +4,17 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from django.conf import settings
+from django.core.exceptions import ValidationError
 from django.db import router, transaction
 from django.utils import timezone
 from django.utils.text import slugify
+from django.utils.translation import gettext_lazy as _
 
 from ..core import clock
-from ..core.errors import Invalid, blame, choose, gettext_noop
 from ..limits.definition import MODES
 from ..models import Override, Rule
 from ..request import clients
+from ..validation import choose, for_field, invalid
 from .catalog import Catalog
 from .lookup import client_for
 
@@ -29,17 +31,16 @@ def after(seconds: int) -> datetime:
 
 def target(catalog: Catalog, name: str, client: str) -> str:
     """The stored form of the client that an override of this limit would be for."""
-    with blame("limit"):
+    with for_field("limit"):
         limit = catalog.get(name)
-    with blame("client"):
+    with for_field("client"):
         return client_for(limit.key, client)
 
 
 def check_fits(catalog: Catalog, override: Override) -> None:
     rule = catalog.ruleset.rules.get(override.limit)
-    with blame("rate"):
-        if rule and rule.action != "limit" and override.rate:
-            raise Invalid(gettext_noop("Only a rule whose action is limit has a rate."))
+    if rule and rule.action != "limit" and override.rate:
+        raise ValidationError({"rate": _("Only a rule whose action is limit has a rate.")})
 
 
 def set_override(
@@ -51,17 +52,17 @@ def set_override(
     expires: datetime | None = None,
     reason: str = "",
 ) -> tuple[Override, list[Override]]:
-    """Gives the override and those that it replaced. Raises Invalid or ValidationError.
+    """Returns the override and those that it replaced. Raises ValidationError.
 
-    A temporary one leaves a lasting one in place, to apply again when it expires.
+    A temporary one leaves a permanent one in place, to apply again when it expires.
     """
     override = Override(limit=name, client=target(catalog, name, client), expires=expires)
-    with blame("mode"):
+    with for_field("mode"):
         override.rate, override.mode, override.reason = rate, mode and choose(mode, MODES), reason
     check_fits(catalog, override)
     override.full_clean()
     earlier = (
-        override.rivals()
+        override.conflicts()
         if expires
         else Override.objects.filter(limit=name, client=override.client)
     )
@@ -69,7 +70,7 @@ def set_override(
 
 
 def replace(earlier: Iterable[Override], override: Override) -> list[Override]:
-    """Save the override in place of the earlier ones. Gives those that had not expired."""
+    """Save the override in place of the earlier ones. Returns those that had not expired."""
     earlier = list(earlier)
     with transaction.atomic(router.db_for_write(Override)):
         Override.objects.filter(pk__in=[each.pk for each in earlier]).delete()
@@ -78,29 +79,29 @@ def replace(earlier: Iterable[Override], override: Override) -> list[Override]:
 
 
 def unset_override(catalog: Catalog, name: str, client: str = "") -> list[Override]:
-    """Remove the override in force. Gives the lasting one that was beneath it, if any."""
+    """Remove the override in force. Returns the permanent one that now applies, if any."""
     # An override may outlive its limit, so try the client as it is stored first.
     overrides = Override.objects.filter(limit=name)
     found = overrides.filter(client=client) or overrides.filter(
         client=target(catalog, name, client)
     )
     if not found:
-        raise Invalid(gettext_noop("%(value)s has no such override."), name)
+        raise invalid(_("%(value)s has no such override."), name)
     covered = any(each.expires and not each.expired for each in found)
-    beneath = [each for each in found if covered and not each.expires]
-    found.exclude(pk__in=[each.pk for each in beneath]).delete()
-    return beneath
+    permanent = [each for each in found if covered and not each.expires]
+    found.exclude(pk__in=[each.pk for each in permanent]).delete()
+    return permanent
 
 
 def block_address(network: str, seconds: int, reason: str) -> Rule:
-    """From the whole site, by a rule."""
+    """Block an address from the whole site, with a rule."""
     name = "block-" + slugify(network.replace(".", "-").replace(":", "-").replace("/", "-"))
     rule = Rule.objects.filter(name=name).first() or Rule(
         name=name, action="block", networks=network
     )
     if (rule.action, rule.networks) != ("block", network):
-        raise Invalid(gettext_noop("Another rule is called %(value)s."), name)
-    if rule.pk and rule.mode == "enforce" and not rule.compile().dormant():
+        raise invalid(_("Another rule is called %(value)s."), name)
+    if rule.pk and rule.mode == "enforce" and not rule.compile().inactive_reason():
         _check_not_shortened(rule.expires, seconds)
     rule.mode, rule.starts, rule.expires = "enforce", None, after(seconds)
     rule.description = reason
@@ -112,26 +113,24 @@ def block_address(network: str, seconds: int, reason: str) -> Rule:
 def block_client(
     catalog: Catalog, limit: str, client_id: str, seconds: int, reason: str
 ) -> Override:
-    """From one limit, by an override."""
+    """Block a client on one limit, with an override."""
     if client_id == clients.GLOBAL:
-        raise Invalid(gettext_noop("This counter is everyone's. To refuse them all, override it."))
+        raise ValidationError(_("This counter is everyone's. To refuse them all, override it."))
     override = Override(limit=limit, client=client_id, rate="0/s", mode="enforce", reason=reason)
     override.expires = after(seconds)
     catalog.get(limit)  # raises if there is no such limit
     check_fits(catalog, override)
     override.full_clean()
-    rivals = list(override.rivals())
-    if any(each.rate != override.rate and not each.expired for each in rivals):
-        message = gettext_noop(
-            "A block would replace this client's temporary override. Edit it instead."
-        )
-        raise Invalid(message)
-    for rival in rivals:
-        _check_not_shortened(rival.expires, seconds)
-    replace(rivals, override)
+    conflicts = list(override.conflicts())
+    if any(each.rate != override.rate and not each.expired for each in conflicts):
+        message = _("A block would replace this client's temporary override. Edit it instead.")
+        raise ValidationError(message)
+    for conflict in conflicts:
+        _check_not_shortened(conflict.expires, seconds)
+    replace(conflicts, override)
     return override
 
 
 def _check_not_shortened(expires: datetime | None, seconds: int) -> None:
     if expires is None or expires > after(seconds):
-        raise Invalid(gettext_noop("This client has a longer block already. Edit that instead."))
+        raise ValidationError(_("This client has a longer block already. Edit that instead."))

@@ -1,7 +1,6 @@
 """Rules and overrides as a JSON file, to keep in version control or carry to another site."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, BinaryIO
@@ -11,11 +10,12 @@ from django.core.exceptions import ValidationError
 from django.db import models, router, transaction
 from django.utils.translation import gettext
 
-from ..core.errors import Invalid, blame, check_name, choose, gettext_noop
-from ..models import Override, Rule, as_validation_error, group_names, taken_names
+from ..core.errors import ParseError
+from ..models import Override, Rule, group_names, taken_names
 from ..request import clients
 from ..rules.rule import FIELDS, NO_NETWORK, moment, with_zone
 from ..rules.ruleset import OVERRIDE_FIELDS
+from ..validation import check_name, choose, for_field, invalid, labelled
 from . import steering
 from .catalog import Catalog
 from .lookup import get_user, usernames
@@ -64,12 +64,12 @@ def export() -> tuple[str, list[str]]:
     return json.dumps(document, indent=2) + "\n", notes
 
 
-def values(row: Rule | Override) -> dict[str, Any]:
+def values(row: Any) -> dict[str, Any]:
     """The row's fields as the file has them, without those at their defaults."""
     entry = {}
     for name in _FIELDS[type(row)]:
         value = getattr(row, name)
-        if value == _field(type(row), name).get_default() and (name != "mode" or not value):
+        if value == row._meta.get_field(name).get_default() and (name != "mode" or not value):
             continue
         if isinstance(value, datetime):
             value = with_zone(value).astimezone(UTC).isoformat(timespec="seconds")
@@ -84,21 +84,23 @@ def difference(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any,
 def import_file(
     file: BinaryIO, prune: bool = False, dry_run: bool = False
 ) -> tuple[list[Change], list[str]]:
-    """Apply all of the file or, raising BadFile, none of it. Gives the changes, and notes."""
+    """Apply all of the file or, raising BadFile, none of it. Returns changes and notes."""
     document = _parse(file)
     notes: set[str] = set()
     with transaction.atomic(router.db_for_write(Rule)):
         changes = []
         if "rules" in document:
             taken, groups = taken_names(), set(group_names())
-            rules = _rows(Rule, document["rules"], lambda rule: rule.tidy(taken, groups))
+            rules = _rows(Rule, document["rules"], lambda rule: rule.normalise(taken, groups))
             changes += _apply(Rule, rules, prune)
             for change in changes:
                 if rule := rules.get((change.name,)):
                     notes.update(f"{rule}: {risk}" for risk in risks(rule.compile()))
         if "overrides" in document:
             catalog = Catalog()  # after the rules, which the overrides may be for
-            rows = _rows(Override, document["overrides"], lambda row: _tidy_override(row, catalog))
+            rows = _rows(
+                Override, document["overrides"], lambda row: _normalise_override(row, catalog)
+            )
             changes += _apply(Override, rows, prune)
             notes |= {note for row in rows.values() for note in on_override(catalog, row)}
         transaction.set_rollback(dry_run, router.db_for_write(Rule))
@@ -117,16 +119,14 @@ def _parse(file: BinaryIO) -> dict[str, Any]:
         raise BadFile(gettext('The file must look like {"version": 1, "rules": [...]}.'))
     try:
         if document["version"] != VERSION:
-            raise Invalid(
-                gettext_noop("The file's version is %(value)s; this release reads 1."),
-                document["version"],
-            )
+            message = gettext("The file's version is %(value)s; this release reads 1.")
+            raise invalid(message, document["version"])
         for name, value in document.items():
             check_name(name, ("version", "rules", "overrides"))
             if name != "version" and not isinstance(value, list):
-                raise Invalid(gettext_noop("%(value)s must be a list."), name)
-    except Invalid as error:
-        raise BadFile(error.translated(gettext)) from None
+                raise invalid(gettext("%(value)s must be a list."), name)
+    except ValidationError as error:
+        raise BadFile(*error.messages) from None
     return document
 
 
@@ -134,28 +134,27 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = {}
     for name, value in pairs:
         if name in found:
-            raise Invalid(gettext_noop("%(value)s is given twice in one object"), name)
+            raise ParseError(gettext("%(value)s is given twice in one object"), name)
         found[name] = value
     return found
 
 
-def _rows(model: Any, entries: list[Any], tidy: Any) -> dict[tuple[str, ...], Any]:
+def _rows(model: Any, entries: list[Any], normalise: Any) -> dict[tuple[str, ...], Any]:
     rows: dict[tuple[str, ...], Any] = {}
     problems: list[str] = []
     for number, entry in enumerate(entries, 1):
         try:
             if not isinstance(entry, dict):
                 raise ValidationError(gettext("It must be an object."))
-            with as_validation_error():
-                row = model(**{name: _value(model, name, value) for name, value in entry.items()})
-                row.clean_fields(exclude=["client"])  # which may be a long secret still
-                tidy(row)
+            row = model(**{name: _value(model, name, value) for name, value in entry.items()})
+            row.clean_fields(exclude=["client"])  # it may still be a long, undigested secret
+            normalise(row)
             if rows.setdefault(_identity(row), row) is not row:
                 raise ValidationError(gettext("It is in the file twice."))
         except ValidationError as error:
             name = entry.get(_FIELDS[model][0]) if isinstance(entry, dict) else None
             which = repr(name[:100]) if isinstance(name, str) else number
-            problems += (f"{model._meta.verbose_name} {which}: {each}" for each in messages(error))
+            problems += (f"{model._meta.verbose_name} {which}: {each}" for each in labelled(error))
             if len(problems) >= _MAX_PROBLEMS:
                 break
     if problems:
@@ -163,49 +162,38 @@ def _rows(model: Any, entries: list[Any], tidy: Any) -> dict[tuple[str, ...], An
     return rows
 
 
-def messages(error: ValidationError) -> Iterator[str]:
-    """Each with its field's name."""
-    by_field = error.message_dict if hasattr(error, "error_dict") else {"": error.messages}
-    for name, texts in by_field.items():
-        yield from (
-            f"{name}: {text}" if name.strip("_") not in ("", "all") else text for text in texts
-        )
-
-
 def _value(model: Any, name: str, value: Any) -> Any:
     check_name(name, _FIELDS[model])
-    column = _field(model, name)
-    with blame(name):
+    column = model._meta.get_field(name)
+    with for_field(name):
         if name in _JOINED and isinstance(value, list) and all(isinstance(v, str) for v in value):
             value = _JOINED[name].join(value)
         if name == "networks" and not str(value or "").strip():
-            raise Invalid(NO_NETWORK)
+            raise ValidationError(NO_NETWORK)
         if value is None or value == "":
             return column.get_default()
         if isinstance(column, models.DateTimeField):
             return steering.to_datetime(moment(str(value)))
         if isinstance(value, list | dict | float | bool):
-            raise Invalid(gettext_noop("%(value)s is the wrong kind of value."), value)
+            raise invalid(gettext("%(value)s is the wrong kind of value."), value)
         if isinstance(value, int) and isinstance(column, models.CharField | models.TextField):
             value = str(value)
         if isinstance(value, str):
             if "\0" in value or value != value.encode(errors="replace").decode():
-                raise Invalid(
-                    gettext_noop("%(value)s holds a character that cannot be stored."), value
-                )
+                raise invalid(gettext("%(value)s holds a character that cannot be stored."), value)
             value = value.strip()
         return choose(value, dict(column.choices)) if column.choices and value else value
 
 
-def _tidy_override(override: Override, catalog: Catalog) -> None:
+def _normalise_override(override: Override, catalog: Catalog) -> None:
     parts = override.client.split(clients.SEPARATOR)
     for position, part in enumerate(parts):
         if clients.is_user(part):
             name = unquote(part.removeprefix(clients.USER))
-            with blame("client"):
+            with for_field("client"):
                 parts[position] = clients.of_user(get_user(name).pk)
     client = clients.SEPARATOR.join(parts)
-    if client and not clients.is_client(client):  # typed by hand: a secret must become its digest
+    if client and not clients.is_client(client):  # a secret typed by hand is stored as a digest
         client = steering.target(catalog, override.limit, client)
     override.client = client
     override.clean()
@@ -232,12 +220,6 @@ def _apply(model: Any, rows: dict[tuple[str, ...], Any], prune: bool) -> list[Ch
 
 
 def _identity(row: Rule | Override) -> tuple[str, ...]:
-    return (
-        (row.name,)
-        if isinstance(row, Rule)
-        else (row.limit, row.client, "temporary" if row.expires else "")
-    )
-
-
-def _field(model: Any, name: str) -> Any:
-    return model._meta.get_field(name)
+    if isinstance(row, Rule):
+        return (row.name,)
+    return row.limit, row.client, "temporary" if row.expires else ""

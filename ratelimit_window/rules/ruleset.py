@@ -3,16 +3,17 @@
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from django.core.exceptions import ImproperlyConfigured
+from django.core.exceptions import ImproperlyConfigured, ValidationError
 from django.http import HttpRequest
+from django.utils.translation import gettext_lazy as _
 
 from .. import conf
 from ..core import clock
-from ..core.errors import Invalid, blame, choose, gettext_noop
 from ..core.rates import Rate, parse_rates
 from ..core.windows import Window
 from ..limits.definition import MODES, Definition, parse_name
 from ..request import clients
+from ..validation import choose, english, for_field, invalid, reraise
 from .matcher import Matcher
 from .rule import DATABASE, SETTINGS, CompiledRule, moment
 
@@ -35,15 +36,15 @@ class CompiledOverride(NamedTuple):
 
     @classmethod
     def parse(cls, row: Row) -> "CompiledOverride":
-        with blame("limit"):
+        with for_field("limit"):
             parse_name(row["limit"])
-        with blame("rate"):
+        with for_field("rate"):
             rates = parse_rates(row["rate"]) if row["rate"] else ()
             if not rates and not row["mode"]:
-                raise Invalid(gettext_noop("Give a rate, a mode or both."))
-        with blame("mode"):
+                raise ValidationError(_("Give a rate, a mode or both."))
+        with for_field("mode"):
             mode = row["mode"] and choose(row["mode"], MODES)
-        with blame("expires"):
+        with for_field("expires"):
             return cls(rates, mode, moment(row["expires"]))
 
 
@@ -51,24 +52,26 @@ class RuleSet:
     def __init__(self, rules: Iterable[Row] = (), overrides: Iterable[Row] = ()) -> None:
         """Takes the database's rows. An invalid one is left out and noted in `problems`."""
         self.problems: list[str] = []
-        self.skipped_rules: dict[str, Invalid] = {}
+        self.skipped_rules: dict[str, ValidationError] = {}
         self.rules = {rule.name: rule for rule in settings_rules()}
         for row in rules:
             try:
-                rule = compile_stored(row, self.rules)
-            except Invalid as error:
+                rule = compile_rule(row, DATABASE, self.rules)
+            except ValidationError as error:
                 self.skipped_rules[row["name"]] = error
-                self.problems.append(f"Rule {row['name']!r} is skipped: {error}")
+                self.problems.append(f"Rule {row['name']!r} is skipped: {english(error)}")
             else:
                 self.rules[rule.name] = rule
 
-        # By limit, then by client; a temporary one before a lasting one.
+        # These are keyed by limit, then by client. A temporary override precedes a permanent one.
         self.overrides: dict[str, dict[str, list[CompiledOverride]]] = {}
         for row in overrides:
             try:
                 override = CompiledOverride.parse(row)
-            except Invalid as error:
-                self.problems.append(f"An override of {row['limit']!r} is skipped: {error}")
+            except ValidationError as error:
+                self.problems.append(
+                    f"An override of {row['limit']!r} is skipped: {english(error)}"
+                )
             else:
                 layers = self.overrides.setdefault(row["limit"], {}).setdefault(row["client"], [])
                 layers.insert(0 if override.expires else len(layers), override)
@@ -80,7 +83,7 @@ class RuleSet:
         )
 
     def in_force(self, name: str, client: str) -> list[CompiledOverride]:
-        """The overrides that apply now, the most particular last."""
+        """The overrides that apply now, the most specific last."""
         by_client = self.overrides.get(name, {})
         keys = [EVERYONE, client] if client else [EVERYONE]
         if clients.SEPARATOR in client:  # an override for one part covers its combinations
@@ -105,7 +108,7 @@ class RuleSet:
     def windows(
         self, limit: Definition, client: str, request: object, own: tuple[Rate, ...] | None = None
     ) -> tuple[Window, ...]:
-        """`own` are the limit's rates for this request, if its function has been asked already."""
+        """Pass `own` if the limit's rate function has already been called for this request."""
         rates, mode = self.terms(limit, client)
         if mode == "off":
             return ()
@@ -129,36 +132,23 @@ class RuleSet:
                 return rule, [], []
         if blocks and any(mode == "enforce" for _, mode in blocks):
             return None, blocks, []
-        return (
-            None,
-            blocks,
-            [r.limit for r in limits if not (r.asks_user and r.user_mismatch(request))],
-        )
+        applying = [r.limit for r in limits if not (r.asks_user and r.user_mismatch(request))]
+        return None, blocks, applying
 
 
 def settings_rules() -> list[CompiledRule]:
     rules: dict[str, CompiledRule] = {}
     for position, fields in enumerate(conf.get().limits):
-        try:
-            rule = CompiledRule(fields, SETTINGS)
-            _check_unused(rule.name, rules)
-        except Invalid as error:
-            which = repr(fields["name"]) if fields.get("name") else position
-            raise ImproperlyConfigured(f"{conf.SETTING}: LIMITS[{which}]: {error}") from None
+        which = repr(fields["name"]) if fields.get("name") else position
+        with reraise(ImproperlyConfigured, f"{conf.SETTING}: LIMITS[{which}]: "):
+            rule = compile_rule(fields, SETTINGS, rules)
         rules[rule.name] = rule
     return list(rules.values())
 
 
-def compile_stored(row: Row, taken: Container[str]) -> CompiledRule:
-    rule = CompiledRule(row, DATABASE)
-    _check_unused(rule.name, taken)
+def compile_rule(row: Row, source: str, taken: Container[str]) -> CompiledRule:
+    rule = CompiledRule(row, source)
+    if rule.name in taken:
+        message = _("Another limit is called %(value)s. To change that one, override it.")
+        raise ValidationError({"name": invalid(message, rule.name)})
     return rule
-
-
-def _check_unused(name: str, taken: Container[str]) -> None:
-    with blame("name"):
-        if name in taken:
-            raise Invalid(
-                gettext_noop("Another limit is called %(value)s. To change that one, override it."),
-                name,
-            )
