@@ -2,6 +2,7 @@
 
 import contextlib
 from hashlib import blake2b
+from os import getpid
 from typing import Any
 from urllib.parse import urlencode
 
@@ -62,7 +63,7 @@ class LivePage(Page):
         return TemplateResponse(request, f"admin/{APP}/figures.html", self.context(request))
 
     def context(self, request: HttpRequest) -> dict[str, Any]:
-        limiter = process.current or process.get()
+        limiter = process.ready.get(getpid()) or process.get()
         catalog, search = Catalog(), request.GET.get("q", "").strip()
         limit = request.GET.get("limit") or None
         context: dict[str, Any] = {

@@ -1,27 +1,29 @@
-"""The sliding window, kept in a ring buffer. stores/ring.lua is its twin for Redis.
+"""The sliding window, kept in a ring buffer. The Redis store has its twin in Lua.
 
-A period is cut into 60 slots. A slot holds a count and the stamp of its last hit, and
-leaves the window one whole period after that stamp:
+A slot holds a count and the stamp of its last hit, and leaves the window one whole period
+after that stamp:
 
       oldest                                     newest
-    | 3 @ 0.9 s | 1 @ 7.2 s |  ...  | 4 @ 58.1 s | 2 @ 60.4 s |      100/m, at 60.5 s
+    | 2 @ 0.9 s | 1 @ 7.2 s |  ...  | 2 @ 58.1 s | 1 @ 60.4 s |      100/m, at 60.5 s
       leaves at 60.9 s                             still open
 
-No hit leaves early, so no trailing period ever holds more than the quota. A hit leaves
-late by at most the width of its slot, a sixtieth of the period. Slots with no hit are not
-stored, and at most 61 are live.
+No hit leaves early, so no trailing period ever holds more than the quota. The newest slot is
+closed once it holds a sixtieth of the quota, or a new sixtieth of the period has begun. So
+only the oldest slot can hold hits that should have left, fewer than a sixtieth of the quota
+and for at most a sixtieth of the period. A quota up to 60 has a slot for each hit, and is an
+exact log.
 
-The newest slot and the running total are in the header, so most hits touch nothing else.
-When a hit falls in a later slot, the newest is closed: it moves to the free end of the
-ring, and only then is the header written, in one copy. A process killed in between has
-changed nothing. A header torn within that copy is repaired when the ring next wraps
-round or empties.
+The newest slot and the running total are in the header, so most hits touch nothing else. A
+slot that is closed moves to the free end of the ring, and only then is the header written, in
+one copy. A process killed in between has changed nothing. A header torn within that copy is
+repaired when the ring next wraps round or empties.
 
-A closed slot keeps the low 32 bits of its stamp. For periods over 46 days those count
-ticks of a few milliseconds, rounded up.
+Most counters need no closed slot at all, so a ring has only the `capacity` that its owner gives
+it. A closed slot keeps the low 32 bits of its stamp. For periods over 46 days those count ticks
+of a few milliseconds, rounded up.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from mmap import mmap
 from struct import Struct
 from typing import TypeAlias
@@ -30,22 +32,32 @@ from .windows import NEVER, Verdict, Window
 
 SLOTS = 60
 
+# Closing by time and by count makes about 120 slots. Refunds can leave many more half empty. Of
+# this many, some two neighbours can be joined and still keep within both sixtieths.
+MAX_CAPACITY = 192
+
 _EXACT_BELOW = 4_000_000_000  # a period whose stamps fit in 32 bits as they are
 
 # stamp and count of the newest slot, stamp of the oldest, end of the ban, total,
 # latest quota, position and number of the closed slots
 _HEADER = Struct("<qIqqIIBB")
 _SLOT = Struct("<II")
-_HEADER_SIZE = _HEADER.size
 _read, _pack = _HEADER.unpack_from, _HEADER.pack
 
-SIZE = _HEADER_SIZE + SLOTS * _SLOT.size
-EMPTY = bytes(_HEADER_SIZE)
+HEADER_SIZE, SLOT_SIZE = _HEADER.size, _SLOT.size
+EMPTY = bytes(HEADER_SIZE)
 
 Buffer: TypeAlias = bytearray | mmap
+Slot: TypeAlias = tuple[int, int]  # stamp, count
 
 
-def hit(buffer: Buffer, at: int, now: int, window: Window, cost: int, peek: bool) -> Verdict:
+class NoRoom(Exception):
+    """Nothing was written. Move the ring to a greater capacity with `resized`, and hit again."""
+
+
+def hit(
+    buffer: Buffer, at: int, capacity: int, now: int, window: Window, cost: int, peek: bool
+) -> Verdict:
     """Charge the ring that starts at `at`, if the cost fits. A peek writes nothing."""
     stamp, count, oldest, banned, total, last_quota, head, size = _read(buffer, at)
     period = window.period
@@ -58,7 +70,7 @@ def hit(buffer: Buffer, at: int, now: int, window: Window, cost: int, peek: bool
         # The clock went back a long way. Keep every hit, but for one period at most.
         stamp, count, oldest, size = now, total, now, 0
     elif oldest <= edge:
-        oldest, total, head, size = _drop_old(buffer, at, now, period)
+        oldest, total, head, size = _drop_old(buffer, at, capacity, edge, period)
 
     wait = 0
     if banned:
@@ -68,9 +80,10 @@ def hit(buffer: Buffer, at: int, now: int, window: Window, cost: int, peek: bool
     if total + cost > quota:
         if cost > quota:
             return total, NEVER, oldest - edge if total else 0, 0
-        freed, excess = stamp, total + cost - quota
-        if size:
-            for slot_stamp, slot_count in _closed(buffer, at, period, stamp, head, size):
+        freed, excess = oldest, total + cost - quota
+        if size and excess > 1:  # else the oldest slot frees enough
+            freed = stamp
+            for slot_stamp, slot_count in _closed(buffer, at, capacity, period, stamp, head, size):
                 excess -= slot_count
                 if excess <= 0:
                     freed = slot_stamp
@@ -82,12 +95,23 @@ def hit(buffer: Buffer, at: int, now: int, window: Window, cost: int, peek: bool
 
     booked = 0
     if cost and not wait and not peek:
-        if now > stamp:  # else the clock went back, and the hit joins the newest slot
-            # Was the newest hit made before the slot of this one began?
-            if count and (now - stamp) * SLOTS > now * SLOTS % period and size < SLOTS:
-                ticks = stamp if period < _EXACT_BELOW else -(-stamp // _tick(period))
-                end = at + _HEADER_SIZE + (head + size) % SLOTS * 8
+        if now > stamp:  # else the hit joins the newest slot, also if the clock went back
+            # Is the newest slot full, or was its last hit made before this sixtieth began?
+            if count and (count * SLOTS >= quota or (now - stamp) * SLOTS > now * SLOTS % period):
+                if size >= capacity:
+                    if capacity < MAX_CAPACITY:
+                        raise NoRoom
+                    closed = _joined(
+                        [*_closed(buffer, at, capacity, period, stamp, head, size)], period
+                    )
+                    _write_closed(buffer, at, closed, period)
+                    oldest, head, size = closed[0][0], 0, len(closed)
+                tick = period // _EXACT_BELOW + 1
+                ticks = -(-stamp // tick)
+                end = at + HEADER_SIZE + (head + size) % capacity * SLOT_SIZE
                 _SLOT.pack_into(buffer, end, ticks & 0xFFFFFFFF, count)
+                if not size:
+                    oldest = ticks * tick
                 count, size = 0, size + 1
             stamp = now
         if not size:
@@ -97,64 +121,93 @@ def hit(buffer: Buffer, at: int, now: int, window: Window, cost: int, peek: bool
         booked = stamp
         banned = 0  # kept until now, so that no retry could start a second ban
     if not peek:
-        buffer[at : at + _HEADER_SIZE] = _pack(
+        buffer[at : at + HEADER_SIZE] = _pack(
             stamp, count, oldest, banned, total, quota, head, size
         )
     return total, wait, oldest - edge if total else 0, booked
 
 
-def refund(buffer: Buffer, at: int, period: int, booked: int, cost: int) -> None:
-    """Take a charge out of the slot that it went into, if that slot is still there.
+def refund(
+    buffer: Buffer, at: int, capacity: int, now: int, period: int, booked: int, cost: int
+) -> None:
+    """Take a charge out of its slot, unless it has left the window.
 
     That lifts a ban too, since the charge helped to start it.
     """
     stamp, count, oldest, banned, total, quota, head, size = _read(buffer, at)
-    number = booked * SLOTS // period
-    if stamp * SLOTS // period == number:
-        cost = min(cost, count)
+    every = [*_closed(buffer, at, capacity, period, stamp, head, size), (stamp, count)]
+    place = next((n for n, (its_stamp, _) in enumerate(every) if its_stamp >= booked), -1)
+    its_stamp, its_count = every[place]
+    cost = min(cost, its_count)
+    # A slot of a later sixtieth is not the charge's: the counter has been reset since.
+    later = _number(its_stamp - _tick(period) + 1, period) > _number(booked, period)
+    if place < 0 or later or not cost or booked + period <= now:
+        return
+    if place == size:
         count -= cost
     else:
-        # The first slot stamped at or after the charge, unless that is a later slot.
-        closed = enumerate(_closed(buffer, at, period, stamp, head, size), head)
-        position, (slot_stamp, _) = next((s for s in closed if s[1][0] >= booked), (0, (0, 0)))
-        if not slot_stamp or (slot_stamp - _tick(period) + 1) * SLOTS // period > number:
-            return
-        ticks, slot_count = _SLOT.unpack_from(buffer, _slot_at(at, position))
-        cost = min(cost, slot_count)
-        _SLOT.pack_into(buffer, _slot_at(at, position), ticks, slot_count - cost)
-    total, banned = max(total - cost, count), 0 if cost else banned
-    buffer[at : at + _HEADER_SIZE] = _pack(stamp, count, oldest, banned, total, quota, head, size)
+        every[place] = its_stamp, its_count - cost
+        closed = [slot for slot in every[:-1] if slot[1]]
+        _write_closed(buffer, at, closed, period)
+        oldest, head, size = closed[0][0] if closed else stamp, 0, len(closed)
+    total, banned = max(total - cost, count), 0
+    buffer[at : at + HEADER_SIZE] = _pack(stamp, count, oldest, banned, total, quota, head, size)
 
 
-def fill(buffer: Buffer, at: int, now: int, window: Window, wait: int) -> None:
-    """Make the ring refuse for the next `wait` milliseconds."""
-    stamp = now + min(wait - window.period, 0)
-    banned = now + wait if wait > window.period else 0
-    quota = window.quota
-    buffer[at : at + _HEADER_SIZE] = _pack(stamp, quota, stamp, banned, quota, quota, 0, 0)
+def resized(buffer: Buffer, at: int, capacity: int, period: int, new_capacity: int) -> bytearray:
+    """A copy of the ring with another capacity, which must hold its closed slots."""
+    stamp, count, oldest, banned, total, quota, head, size = _read(buffer, at)
+    copy = bytearray(HEADER_SIZE + new_capacity * SLOT_SIZE)
+    _HEADER.pack_into(copy, 0, stamp, count, oldest, banned, total, quota, 0, size)
+    _write_closed(copy, 0, [*_closed(buffer, at, capacity, period, stamp, head, size)], period)
+    return copy
 
 
-def slots(buffer: Buffer, at: int, now: int, period: int) -> list[tuple[int, int]]:
+def capacity_of(alone: bytearray) -> int:
+    """For a ring that has a bytearray to itself. A new one is `bytearray(EMPTY)`."""
+    return (len(alone) - HEADER_SIZE) // SLOT_SIZE
+
+
+def hit_alone(alone: bytearray, now: int, window: Window, cost: int, peek: bool) -> Verdict:
+    """`hit`, for a ring that has a bytearray to itself, which grows as needed."""
+    capacity = (len(alone) - HEADER_SIZE) // SLOT_SIZE
+    try:
+        return hit(alone, 0, capacity, now, window, cost, peek)
+    except NoRoom:
+        alone[:] = resized(alone, 0, capacity, window.period, min(capacity * 4 or 3, MAX_CAPACITY))
+        return hit_alone(alone, now, window, cost, peek)
+
+
+def slots(buffer: Buffer, at: int, capacity: int, now: int, period: int) -> list[tuple[int, int]]:
     """(time until it leaves, count) for each live slot, oldest first."""
     stamp, count, _, _, _, _, head, size = _read(buffer, at)
-    every = [*_closed(buffer, at, period, stamp, head, size), (stamp, count)]
+    every = [*_closed(buffer, at, capacity, period, stamp, head, size), (stamp, count)]
     return [(when + period - now, hits) for when, hits in every if hits and when + period > now]
 
 
 def terms(buffer: Buffer, at: int) -> tuple[int, int]:
     """The quota at the latest hit, and the end of the ban."""
-    header = _read(buffer, at)
-    return header[5], header[3]
+    _, _, _, banned, _, quota, _, _ = _read(buffer, at)
+    return quota, banned
 
 
-def _drop_old(buffer: Buffer, at: int, now: int, period: int) -> tuple[int, int, int, int]:
+def expires(buffer: Buffer, at: int, period: int) -> int:
+    """When the ring will hold no hit and no ban."""
+    stamp, _, _, banned, _, _, _, _ = _read(buffer, at)
+    return int(max(stamp + period, banned))
+
+
+def _drop_old(
+    buffer: Buffer, at: int, capacity: int, edge: int, period: int
+) -> tuple[int, int, int, int]:
     """Oldest stamp, total, head and size, without the closed slots that have left."""
     stamp, count, _, _, total, _, head, size = _read(buffer, at)
-    for slot_stamp, slot_count in _closed(buffer, at, period, stamp, head, size):
-        if slot_stamp + period > now:
-            if head >= SLOTS:  # once a lap, recount: this repairs a torn header
-                total = count + sum(s[1] for s in _closed(buffer, at, period, stamp, head, size))
-            return slot_stamp, max(total, count), head % SLOTS, size
+    for slot_stamp, slot_count in _closed(buffer, at, capacity, period, stamp, head, size):
+        if slot_stamp > edge:
+            if head >= capacity:  # once a lap, recount: this repairs a torn header
+                closed = _closed(buffer, at, capacity, period, stamp, head, size)
+                total = count + sum(hits for _, hits in closed)
+            return slot_stamp, max(total, count), head % capacity, size
         total -= slot_count
         head += 1
         size -= 1
@@ -162,18 +215,36 @@ def _drop_old(buffer: Buffer, at: int, now: int, period: int) -> tuple[int, int,
 
 
 def _closed(
-    buffer: Buffer, at: int, period: int, newest: int, head: int, size: int
-) -> Iterator[tuple[int, int]]:
-    """(stamp, count) of the closed slots, oldest first."""
+    buffer: Buffer, at: int, capacity: int, period: int, newest: int, head: int, size: int
+) -> Iterator[Slot]:
+    """The closed slots, oldest first."""
     tick = _tick(period)
-    top, at = -(-newest // tick), at + _HEADER_SIZE
-    for position in range(head, head + size):
-        ticks, count = _SLOT.unpack_from(buffer, at + position % SLOTS * 8)
+    top, at = -(-newest // tick), at + HEADER_SIZE
+    for position in range(head, head + min(size, capacity)):
+        ticks, count = _SLOT.unpack_from(buffer, at + position % capacity * SLOT_SIZE)
         yield (top - (top - ticks & 0xFFFFFFFF)) * tick, count
 
 
-def _slot_at(at: int, position: int) -> int:
-    return at + _HEADER_SIZE + position % SLOTS * 8
+def _write_closed(buffer: Buffer, at: int, closed: Sequence[Slot], period: int) -> None:
+    tick, start = _tick(period), at + HEADER_SIZE
+    packed = b"".join(_SLOT.pack(stamp // tick & 0xFFFFFFFF, count) for stamp, count in closed)
+    buffer[start : start + len(packed)] = packed
+
+
+def _joined(closed: list[Slot], period: int) -> list[Slot]:
+    """One slot fewer: the first of the smallest pairs of neighbours within one sixtieth."""
+
+    def harm(place: int) -> tuple[bool, int]:
+        (first, first_count), (second, second_count) = closed[place : place + 2]
+        return _number(first, period) != _number(second, period), first_count + second_count
+
+    place = min(range(len(closed) - 1), key=harm)
+    return [*closed[:place], (closed[place + 1][0], harm(place)[1]), *closed[place + 2 :]]
+
+
+def _number(stamp: int, period: int) -> int:
+    """Which sixtieth of a period it is in, counted from the epoch."""
+    return stamp * SLOTS // period
 
 
 def _tick(period: int) -> int:

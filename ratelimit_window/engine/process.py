@@ -68,11 +68,10 @@ class Process:
         self._rows: tables.Rows = [], []
 
     def get(self) -> Limiter:
-        global current
         with self.mutex:
             limiter = self.limiter = self.limiter or self.start()
         if limiter.loader.catch_up() and limiter is self.limiter:
-            current = limiter
+            ready[os.getpid()] = limiter
         return limiter
 
     def start(self) -> Limiter:
@@ -95,9 +94,9 @@ class Process:
 
     def stop(self) -> None:
         """The next request starts afresh. Those under way may go on using the old store."""
-        global current
         with self.mutex:
-            limiter, self.limiter, self._observer, current = self.limiter, None, None, None
+            limiter, self.limiter, self._observer = self.limiter, None, None
+            ready.clear()
         if limiter:
             limiter.stopped, self._rows = True, limiter.loader.rows
             limiter.store.stop()
@@ -123,17 +122,17 @@ class Process:
         self.stop()
 
     def _rules_committed(self) -> None:
-        global current
         if limiter := self.limiter:
             limiter.loader.expect_change()
-        current = None
+        ready.clear()
         loader.announce(self.store())
 
 
 _own = Process()
 
-# Ready for use as it is, or None: write `process.current or process.get()`.
-current: Limiter | None = None
+# The limiter, while it can be used as it is: write `ready.get(getpid()) or get()`. It is filed
+# under the process id because a server may fork without telling Python.
+ready: dict[int, Limiter] = {}
 
 
 def this() -> Process:

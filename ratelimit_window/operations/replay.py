@@ -73,7 +73,7 @@ class _Rings(dict[str, bytearray]):
         self._aged = 0
 
     def __missing__(self, client: str) -> bytearray:
-        self[client] = buffer = self._older.pop(client, None) or bytearray(ring.SIZE)
+        self[client] = buffer = self._older.pop(client, None) or bytearray(ring.EMPTY)
         return buffer
 
     def age(self, now: int) -> None:
@@ -83,7 +83,7 @@ class _Rings(dict[str, bytearray]):
 
     def gauge(self, client: str, now: int, cost: int) -> None:
         """For a window that refuses nothing: keep the highest count that the client reaches."""
-        used = ring.hit(self[client], 0, now, self.window, cost, False)[0]
+        used = ring.hit_alone(self[client], now, self.window, cost, False)[0]
         if used > self.peaks.get(client, 0):
             self.peaks[client] = used
 
@@ -105,7 +105,7 @@ class _Counters(dict[Window, _Rings]):
 
     def hit(self, charge: Charge, now: int, peek: bool) -> Verdict:
         window, client, cost = charge
-        return ring.hit(self[window][client], 0, now, window, cost, peek)
+        return ring.hit_alone(self[window][client], now, window, cost, peek)
 
     def in_order(self, events: Iterable[tuple[int, Hashable]]) -> Iterator[tuple[int, Any]]:
         """Sort (second, event) pairs by time, and yield them as (millisecond, event)."""
@@ -146,8 +146,10 @@ def try_rates(
         seen[client] = seen.get(client, 0) + 1
         for trial, every, gauges in contenders:
             if len(every) == 1:
-                used, _, _, booked = ring.hit(every[0][client], 0, now, every[0].window, 1, False)
-                # Until a client is first refused its gauge would be the same ring, so it has none.
+                used, _, _, booked = ring.hit_alone(
+                    every[0][client], now, every[0].window, 1, False
+                )
+                # Until a client is first refused its gauge would count the same, so it has none.
                 if client not in trial.refused:
                     if booked:
                         if used > gauges[0].peaks.get(client, 0):
@@ -217,7 +219,8 @@ def try_rules(lines: Iterable[Line], ruleset: RuleSet, path: PathPattern | None)
             if failed or not window.counts:
                 counters.gauge_for(window.name, window.period).gauge(client, now, cost)
             elif stamp:
-                ring.refund(counters[window][client], 0, window.period, stamp, cost)
+                alone = counters[window][client]
+                ring.refund(alone, 0, ring.capacity_of(alone), now, window.period, stamp, cost)
         for (name, client), refused in outcomes.items():
             trials[name].seen[client] += 1
             if refused:

@@ -101,6 +101,10 @@ class Store(ABC):
     async def arefund(self, refunds: Sequence[Refund]) -> None:
         await uninterrupted(asyncio.to_thread(self.refund, refunds))
 
+    def tenant(self) -> str:
+        """Where the same counter can mean several, as under a KEY_FUNCTION: which one it is now."""
+        return ""
+
     def probe(self) -> None:
         """Raise StoreError unless all of the store takes writes."""
         self.hit([PROBE])

@@ -25,6 +25,7 @@ class StoreContract:
     """Mix into unittest.TestCase."""
 
     slots = 60  # quota may come back one slot late
+    exact_by_count = True  # if false, a whole burst may come back late, as on memcached
     exact_under_races = True  # if false, racing hits may admit fewer than the quota, never more
     use_async = False
 
@@ -91,11 +92,46 @@ class StoreContract:
                         log.append((self.now, 0, stamp))
                     continue
                 _expect(most + cost > window.quota, "quota came back late")
+                if self.exact_by_count and period < 46 * DAY:
+                    spare = window.quota - least - cost + 1
+                    _expect(spare * 60 < window.quota, "a client within its limit was refused")
                 if chance.random() < 0.3:
                     self.now += wait - 1
                     _expect(self.hit(window, cost, peek=True)[1], "the wait was longer than needed")
                     self.now += 1
                     _expect(not self.hit(window, cost, peek=True)[1], "the wait was too short")
+
+    def test_a_job_within_its_limit_is_never_refused(self) -> None:
+        window = Window("hourly", 100, 60 * MINUTE)
+        for _ in range(4 * self.exact_by_count):
+            start = self.now
+            for _ in range(80):
+                _expect(self.passes(window), "a client within its limit was refused")
+                self.now += 500
+            self.now = start + 60 * MINUTE
+
+    def test_a_quota_up_to_sixty_is_an_exact_log(self) -> None:
+        for quota in (1, 7, 60) * self.exact_by_count:
+            chance, window = random.Random(quota), Window(f"log-{quota}", quota, MINUTE)
+            log: list[int] = []
+            for _ in range(300):
+                self.now += chance.choice([0, 1, 3, 40, 300, 300, 9000 // quota])
+                log = [when for when in log if when > self.now - MINUTE]
+                wait = log[0] + MINUTE - self.now if len(log) == quota else 0
+                _same(self.hit(window)[1], wait)
+                log += [] if wait else [self.now]
+
+    def test_many_partial_refunds_keep_the_count_close(self) -> None:
+        window, start = Window("partial", 6000, MINUTE), self.now
+        for _ in range(400 * self.exact_by_count):
+            stamp = self.hit(window, 100)[3]
+            self.now += 1
+            self.hit(window)
+            self.refund(window, stamp, 99)
+            self.now += 1
+        for passed in range(0, 800 * self.exact_by_count, 40):
+            self.now = start + MINUTE + passed
+            _expect(0 <= self.used(window) - (799 - passed) <= 100, "the count is too far out")
 
     def test_no_burst_at_the_edge_of_a_window(self) -> None:
         window = Window("edge", 20, MINUTE)

@@ -48,7 +48,8 @@ class TransactionLoader(Loader):
         return not self._uncommitted
 
     def expect_change(self) -> None:
-        self._changed, process.current = True, None
+        self._changed = True
+        process.ready.clear()
 
     def follow_transaction(self, alias: str) -> None:
         """A rollback drops the callbacks of the writes that it undoes."""

@@ -8,7 +8,7 @@ from .harness import ROOMY, added, heading, new_view, returning, row
 
 
 def local_steps(store, server):
-    from ratelimit_window.stores.mapping import quick_flock
+    from ratelimit_window.stores.local.mapping import quick_flock
 
     def lock(charges):
         store._mapping.run(lambda *_: None, None, None, quick_flock)

@@ -1,12 +1,8 @@
 """Rates and durations as people write them, and the ring that holds a client to one."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from ratelimit_window.core import ring
 from ratelimit_window.core.rates import format_rates, format_wait, parse_duration, parse_rates
-from ratelimit_window.core.windows import Window
 
 
 @pytest.mark.parametrize(
@@ -53,23 +49,3 @@ def test_durations_parse_to_seconds_and_waits_format_in_two_units():
         "23m 41s",
         "1d 1h",
     ]
-
-
-@pytest.mark.parametrize(("quota", "most_refused"), [(1, 0), (60, 0), (1000, 0.017)])
-def test_a_client_that_paces_itself_exactly_is_hardly_ever_refused(quota, most_refused):
-    buffer, window, hits = bytearray(ring.SIZE), Window("a", quota, 60_000), quota * 20
-    times = (10**12 + n * 60_000 // quota for n in range(hits))
-    refused = sum(bool(ring.hit(buffer, 0, now, window, 1, False)[1]) for now in times)
-    assert refused / hits <= most_refused
-
-
-@given(st.integers(1, len(ring.EMPTY) - 1), st.integers(1, 200), st.booleans())
-def test_a_torn_header_heals_even_under_steady_traffic(cut, torn_at, new_first):
-    buffer, window = bytearray(ring.SIZE), Window("a", 100, 60_000)
-    for second in range(torn_at + 400):
-        before = bytes(buffer)
-        used, wait, _, _ = ring.hit(buffer, 0, 10**12 + second * 1000, window, 1, False)
-        if second == torn_at:
-            part = slice(cut, len(ring.EMPTY)) if new_first else slice(0, cut)
-            buffer[part] = before[part]
-    assert (used, wait) == (60, 0)

@@ -16,9 +16,10 @@ from pathlib import Path
 
 import pytest
 
-from ratelimit_window.stores import StoreError, StoreOptions, Window, clock, files, local
+from ratelimit_window.stores import StoreError, StoreOptions, Window, clock
 from ratelimit_window.stores.failover import Failover
-from ratelimit_window.stores.local import LocalStore
+from ratelimit_window.stores.local import LocalStore, files
+from ratelimit_window.stores.local import store as local
 from tests.support.servers import AS_ROOT, wait_until
 
 HOUR = 3_600_000

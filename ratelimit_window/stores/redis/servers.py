@@ -9,8 +9,8 @@ from redis import ConnectionPool, ResponseError
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 from redis.sentinel import SentinelConnectionPool
 
-from .base import StoreError
-from .redis_nodes import Node, pack
+from ..base import StoreError
+from .nodes import Node, pack
 
 
 class Servers:

@@ -12,8 +12,8 @@ from mmap import mmap
 from struct import error as StructError  # noqa: N812
 from zlib import crc32
 
-from ..core import clock, ring
-from ..core.windows import Charge, Refund, Verdict, Window, all_at_once
+from ...core import clock, ring
+from ...core.windows import Charge, Refund, Verdict, Window, all_at_once
 from .layout import DROPPED, HEADER, INDEX_AT, LABEL, NAME_SIZE, NAMES, NEW_RECORD, RECORD, WAYS
 
 # A full table gives up its lowest rank first, and none from _FULL up. A counter that one hit
@@ -56,9 +56,19 @@ class Table:
         for (window, client, cost), stamp in refunds:
             way, _digest = self._find(window, client)
             if way < 0 and (buffer := self._homeless.get(window.prefix + client)):
-                ring.refund(buffer, 0, window.period, stamp, cost)
+                ring.refund(
+                    buffer, 0, ring.capacity_of(buffer), clock.now(), window.period, stamp, cost
+                )
             elif way >= 0:
-                ring.refund(self.memory, self._ring_at(way), window.period, stamp, cost)
+                ring.refund(
+                    self.memory,
+                    self._ring_at(way),
+                    ring.MAX_CAPACITY,
+                    clock.now(),
+                    window.period,
+                    stamp,
+                    cost,
+                )
                 used, wait = self.hit_one((window, client, 0), clock.now(), True)[:2]
                 if used < window.quota and not wait:
                     self._worths[way] = self._worths[way] >> 8 << 8 | min(used, _BUSY)
@@ -74,14 +84,18 @@ class Table:
         (window, client), now = counter, clock.now()
         way, fingerprint = self._find(window, client)
         if way >= 0 or (way := self._insert(fingerprint, window, client, now)) >= 0:
-            ring.fill(self.memory, self._ring_at(way), now, window, wait)
+            at, stamp = self._ring_at(way), now + min(wait - window.period, 0)
+            banned, quota = now + wait if wait > window.period else 0, window.quota
+            ring._HEADER.pack_into(self.memory, at, stamp, quota, stamp, banned, quota, quota, 0, 0)
             self._worths[way] = now + wait << 8 | _REFUSED
 
     def slots(self, window: Window, client: str) -> list[tuple[int, int]]:
         way, _digest = self._find(window, client)
         if way < 0:
             return []
-        return ring.slots(self.memory, self._ring_at(way), clock.now(), window.period)
+        return ring.slots(
+            self.memory, self._ring_at(way), ring.MAX_CAPACITY, clock.now(), window.period
+        )
 
     def names(self) -> dict[int, str]:
         block = self.memory[self._names_at : self._names_at + NAMES * NAME_SIZE]
@@ -122,8 +136,8 @@ class Table:
                     self._places.clear()
                 self._places[key] = way, fingerprint, at
             elif peek or not 0 < cost <= window.quota:
-                return ring.hit(
-                    self._homeless.get(key) or bytearray(ring.EMPTY), 0, now, window, cost, peek
+                return ring.hit_alone(
+                    self._homeless.get(key) or bytearray(ring.EMPTY), now, window, cost, peek
                 )
             elif (
                 key in self._homeless or (way := self._insert(fingerprint, window, client, now)) < 0
@@ -132,10 +146,10 @@ class Table:
             else:
                 at = self._rings_at + way * RECORD
         try:
-            verdict = ring.hit(self.memory, at, now, window, cost, peek)
+            verdict = ring.hit(self.memory, at, ring.MAX_CAPACITY, now, window, cost, peek)
         except StructError:  # numbers that no hit wrote: the record is corrupt
             self.memory[at : at + len(ring.EMPTY)] = ring.EMPTY
-            verdict = ring.hit(self.memory, at, now, window, cost, peek)
+            verdict = ring.hit(self.memory, at, ring.MAX_CAPACITY, now, window, cost, peek)
         used, wait, _, stamp = verdict
         if stamp:
             if used < window.quota:
@@ -154,10 +168,10 @@ class Table:
         buffer = self._homeless.pop(key, None)
         if len(self._homeless) >= _MAX_PLACES:
             del self._homeless[next(iter(self._homeless))]
-        if buffer and ring.hit(buffer, 0, now, window, cost, True)[:2] == (0, 0):
+        if buffer and ring.hit_alone(buffer, now, window, cost, True)[:2] == (0, 0):
             return self.hit_one(charge, now, False)  # nothing to lose: try the table again
-        self._homeless[key] = buffer = buffer or bytearray(ring.SIZE)
-        return ring.hit(buffer, 0, now, window, cost, False)
+        self._homeless[key] = buffer = buffer or bytearray(ring.EMPTY)
+        return ring.hit_alone(buffer, now, window, cost, False)
 
     def _find(self, window: Window, client: str) -> tuple[int, int]:
         """The counter's way, or -1, and its fingerprint."""

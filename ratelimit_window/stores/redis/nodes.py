@@ -14,8 +14,8 @@ from redis import Connection, ConnectionPool, RedisError, ResponseError, SSLConn
 from redis.exceptions import AskError, MovedError
 from redis.sentinel import SentinelManagedConnection
 
-from ..core.tasks import uninterrupted
-from .base import StoreError
+from ...core.tasks import uninterrupted
+from ..base import StoreError
 
 _MAX_IDLE = 64
 _REDIRECTS: dict[str, Any] = {"ASK": AskError, "MOVED": MovedError}

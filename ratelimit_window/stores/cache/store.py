@@ -21,11 +21,11 @@ from zlib import crc32
 from django.conf import settings
 from django.core.cache.backends.base import BaseCache
 
-from ..core import clock
-from ..core.rates import MAX_SECONDS
-from ..core.windows import NEVER, Charge, Refund, Verdict, Window
-from .base import INTERNAL, PROBE, Counter, Status, Store, StoreError, StoreOptions
-from .cache_backends import Pool, pools
+from ...core import clock
+from ...core.rates import MAX_SECONDS
+from ...core.windows import NEVER, Charge, Refund, Verdict, Window
+from ..base import INTERNAL, PROBE, Counter, Status, Store, StoreError, StoreOptions
+from .backends import Pool, pools
 
 VERSION = 1
 SLOTS = 10

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 from django.utils.translation import gettext, gettext_noop
 
-from ..core import clock
-from ..core.windows import Charge, Refund, Verdict, Window
+from ...core import clock
+from ...core.windows import Charge, Refund, Verdict, Window
+from ..base import Counter, Status, Store, StoreError, StoreOptions
 from . import files, layout
-from .base import Counter, Status, Store, StoreError, StoreOptions
 from .mapping import CAN_SHARE, TRY_LOCK, UNLOCK, Busy, Mapping, Retired, flock, pauses, quick_flock
 from .table import Table
 

@@ -10,9 +10,9 @@ import secrets
 from struct import Struct
 from zlib import crc32
 
-from ..core import clock, ring
-from ..core.windows import Window
-from .base import INTERNAL, Counter
+from ...core import clock, ring
+from ...core.windows import Window
+from ..base import INTERNAL, Counter
 
 VERSION = 1
 MAGIC = b"rlwindow"
@@ -25,7 +25,7 @@ INDEX_AT = 64
 NAMES, NAME_SIZE = 4096, 100
 LABEL = Struct("<II68s")  # checksum of the limit's name, period in seconds, client
 NEW_RECORD = Struct(f"{LABEL.format}{len(ring.EMPTY)}x")
-RECORD = LABEL.size + ring.SIZE
+RECORD = LABEL.size + ring.HEADER_SIZE + ring.MAX_CAPACITY * ring.SLOT_SIZE
 
 
 def buckets_for(counters: int) -> int:
@@ -61,7 +61,7 @@ def counters(
         window = windows.get(terms) or windows.setdefault(
             terms, Window(only or names.get(checksum, f"{checksum:08x}"), *terms[1:])
         )
-        used, wait, _, _ = ring.hit(records, at, now, window, 1, True)
+        used, wait, _, _ = ring.hit(records, at, ring.MAX_CAPACITY, now, window, 1, True)
         if used or wait:
             found.append(Counter(window.name, window.period, client, quota, used, wait))
     return found

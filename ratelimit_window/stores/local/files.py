@@ -16,8 +16,8 @@ from pathlib import Path
 
 from django.utils.translation import gettext
 
+from ..base import StoreOptions
 from . import layout, table
-from .base import StoreOptions
 from .mapping import TRY_LOCK, UNLOCK, Busy, Mapping, Retired, flock, pauses
 
 FILE = f"counters-v{layout.VERSION}"
@@ -36,6 +36,16 @@ def roots(options: StoreOptions) -> list[Path]:
     with contextlib.suppress(FileNotFoundError):
         found.append(Path(tempfile.gettempdir()))
     return found
+
+
+def private_folder(options: StoreOptions) -> Path:
+    """The project's folder on this host, which only this user can enter. Raises OSError."""
+    name = f"{_FOLDER}{options.project}-{os.geteuid()}"
+    folders = [root / name for root in roots(options)]
+    folder = min(folders, key=lambda each: not os.path.lexists(each))
+    folder.mkdir(mode=0o700, exist_ok=True)
+    with _enter(folder, os.geteuid()):
+        return folder
 
 
 def share(options: StoreOptions, resize: bool) -> Mapping:

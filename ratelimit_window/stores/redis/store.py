@@ -12,11 +12,11 @@ from django.core.cache import caches
 from redis import ResponseError
 from redis.exceptions import AskError, MovedError, NoScriptError
 
-from ..core import clock
-from ..core.windows import Charge, Refund, Verdict, Window
-from .base import INTERNAL, PROBE, Counter, Status, Store, StoreError, StoreOptions
-from .redis_nodes import Node, pack
-from .redis_servers import Servers
+from ...core import clock
+from ...core.windows import Charge, Refund, Verdict, Window
+from ..base import INTERNAL, PROBE, Counter, Status, Store, StoreError, StoreOptions
+from .nodes import Node, pack
+from .servers import Servers
 
 VERSION = 1
 

@@ -16,7 +16,7 @@ from django.core.cache import BaseCache
 from django.core.cache.backends.memcached import BaseMemcachedCache, PyLibMCCache, PyMemcacheCache
 from django.utils.module_loading import import_string
 
-from .base import StoreError, StoreOptions
+from ..base import StoreError, StoreOptions
 
 _MAX_IDLE = 32
 _TRUSTED_IDLE = 1.0  # seconds; after that the server may have hung up, which is no outage

@@ -14,7 +14,7 @@ from os import lseek
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .base import StoreError
+from ..base import StoreError
 from .layout import MAGIC, new_header, size_of
 from .table import Table
 

@@ -1,0 +1,5 @@
+"""The store on Redis."""
+
+from .store import RedisStore
+
+__all__ = ["RedisStore"]
