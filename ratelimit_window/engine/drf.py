@@ -50,6 +50,9 @@ def ask(request: Any, view: Any, limits: Sequence[Definition], all_rules: bool =
 def _enter(view: Any, request: Any, limits: Sequence[Definition], rules: Any) -> Layer:
     # Only a throttle that `initial` runs stands in front of the view.
     target = type(view) if view._ratelimit_checking else None
+    # Reading through the framework's wrapper is slow, and few limits need what it adds.
+    if not rules and len(limits) == 1 and not limits[0].needs_wrapper:
+        request = request._request
     layer = enter(request, limits, rules, target, advisory=views.THROTTLES not in limits)
     view._ratelimit_open = [*view._ratelimit_open, layer]
     return layer
@@ -79,10 +82,10 @@ def _hook_initial(initial: Any) -> Any:
 def _pass_throttles(view: Any, request: Any) -> None:
     """Enforce the rules, whatever the view made of its throttles, and even if it ran none."""
     rules, own = deferred.take(request._request), view._ratelimit_open
-    if len(vars(request._request).get("_ratelimit_layers", ())) > len(own):
+    if len(getattr(request._request, "_ratelimit_layers", ())) > len(own):
         awaited = any(map(views.is_ours, view.throttle_classes))  # by the layers further out
     else:
-        awaited = any([each.postponed for each in own])  # noqa: C419 - quicker
+        awaited = bool(own and own[0].limiter.floods and any(each.postponed for each in own))
     if rules or awaited:
         _enter(view, request, (views.THROTTLES,), rules)
     for layer in view._ratelimit_open:

@@ -19,7 +19,7 @@ def add(request: Any, response: Any, results: Sequence[Result], style: str) -> N
     if not window.advertised or window.forbids or wait == UNAVAILABLE:
         return
     if wait:
-        left, seconds = remaining(*result), whole_seconds(wait if wait > 0 else reset)
+        left, seconds = remaining(*result), ((wait if wait > 0 else reset) + 999) // 1000
     else:
         left, seconds = window.quota - used, (reset + 999) // 1000
     try:

@@ -28,18 +28,11 @@ class Layer:
     If it does not, it calls `stop`.
     """
 
-    outer: Sequence["Layer"] = ()  # the layers that were open when this one began
-    results: Sequence[Result] = ()
-    postponed: Sequence[Charge] = ()  # left for a layer further in to make: see floods.py
-    collected: Sequence["Layer"] = ()  # outer layers whose postponed charges this one makes
-    exempt = False  # an allow rule matched, here or further out
-    conditional = False  # whether a charge counts depends on the response
-    refused = False
-    stopped = False  # the request went no further than this layer
-    refusal: Any = None  # the response that it stopped with
-    hung_up = False
-    cancelled = False  # the client hung up before the view was reached
-    passed = True  # until the request turns out to have been refused
+    __slots__ = (
+        "advisory", "cancelled", "charges", "collected", "conditional", "exempt", "http_request",
+        "hung_up", "inner", "limiter", "limits", "outer", "passed", "postponed", "refusal",
+        "refused", "request", "results", "stopped", "target",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -51,60 +44,80 @@ class Layer:
         url_kwargs: UrlKwargs,
         advisory: bool = False,
     ) -> None:
-        self.limiter, self.limits, self.target, self.advisory = limiter, limits, target, advisory
+        self.limiter = limiter
+        self.limits = limits
+        self.target = target
+        self.advisory = advisory
         self.request = request
         # REST framework's wrapper reads the attributes of Django's request, but sets none.
-        self.http_request = http_request = getattr(request, "_request", request)
-        self.inner: list[Layer] = []  # the layers that began while this one was open
-        if outer := http_request.__dict__.get("_ratelimit_layers"):
-            self.outer = tuple(outer)
-            self.exempt = outer[-1].exempt
+        self.http_request = request = getattr(request, "_request", request)
+        # The layers that were open when this one began, and those that began while it was.
+        outer = getattr(request, "_ratelimit_layers", ())
+        self.outer: Sequence[Layer] = outer if type(outer) is _OpenLayers else ()
+        self.inner: list[Layer] = []
+        self.results: Sequence[Result] = ()
+        self.postponed: Sequence[Charge] = ()  # left for a layer further in: see floods.py
+        self.collected: Sequence[Layer] = ()  # outer layers whose postponed charges it makes
+        self.exempt = self.outer[-1].exempt if self.outer else False  # an allow rule matched
+        self.conditional = False  # whether a charge counts depends on the response
+        self.refused = False
+        self.stopped = False  # the request went no further than this layer
+        self.refusal: Any = None  # the response that it stopped with
+        self.hung_up = False
+        self.cancelled = False  # the client hung up before the view was reached
+        self.passed = True  # until the request turns out to have been refused
 
         ruleset = limiter.loader.ruleset
         charges: Sequence[Charge] = ()
         if rules and not self.exempt:
-            self.exempt, self.results, charges = plan_rules(request, rules, limits, ruleset)
+            self.exempt, self.results, charges = plan_rules(self.request, rules, limits, ruleset)
         elif not self.exempt:
-            charges = charges_for(request, limits, url_kwargs, ruleset)
+            charges = charges_for(self.request, limits, url_kwargs, ruleset)
         for window, _, _ in charges:
             if window.counts:
                 self.conditional = True
                 charges = bans.with_running_counts(charges)
                 break
         self.charges = charges
-        if outer:
+        if self.outer:
             nesting.share_counters(self)
-        if outer or limiter.floods:
+        if self.outer or limiter.floods:
             floods.postpone_or_collect(self)
 
     def record(self, verdicts: Sequence[Verdict]) -> None:
         """Take the store's answer, join the request's open layers, and set `request.ratelimit`."""
-        request = self.http_request
-        results = [*self.results, *zip(self.charges, verdicts)]  # noqa: B905 - `strict` is slow
+        request, outer = self.http_request, self.outer
+        if len(verdicts) == 1 and not self.results:  # zip() would take five times as long
+            results = [(self.charges[0], verdicts[0])]
+        else:
+            results = [*self.results, *zip(self.charges, verdicts)]  # noqa: B905
         limited = False
         for (window, _, _), (_, wait, _, _) in results:
             if wait and not window.watch:
                 limited = True
                 self.refused = self.refused or window.enforced
-        self.results = results = bans.without_unconfirmed(results) if limited else results
+        if limited and self.conditional:
+            results = bans.without_unconfirmed(results)
+        self.results = results
         if self.collected:
             floods.hand_back(self)
 
-        for layer in self.outer:
+        for layer in outer:
             layer.inner.append(self)
             # In this order, a layer that is being cancelled in another thread either sees this
             # one or is seen by it.
             self.refused = self.refused or layer.cancelled
         if self.refused and not self.advisory:
-            self.stop()
-        attributes = request.__dict__
-        attributes.setdefault("_ratelimit_layers", _OpenLayers()).append(self)
+            self.stopped, self.passed = True, False
+        request._ratelimit_layers = _OpenLayers((*outer, self) if outer else (self,))
 
-        if (earlier := attributes.get("ratelimit")) is not None:
-            results = merge(earlier._results, results, nested=bool(self.outer))
+        earlier = getattr(request, "ratelimit", None)
+        if type(earlier) is Decision:
+            results = merge(earlier._results, results, nested=bool(outer))
             limited = limited or request.limited
         request.ratelimit = decision = Decision()
-        decision._results, request.limited = results, limited
+        decision._results = results
+        request.limited = limited
 
     def stop(self) -> None:
         self.stopped, self.passed = True, False
@@ -142,15 +155,19 @@ class Layer:
             limiter.report(self.results, self.passed)
         # A cancelled middleware stays open, to stop the layers that a thread has yet to reach.
         if not self.cancelled or self.target is not nesting.ROUTED:
-            request._ratelimit_layers.remove(self)
-            self.inner.clear()  # they refer back to this layer
+            still_open = self.outer and [x for x in request._ratelimit_layers if x is not self]
+            request._ratelimit_layers = still_open and _OpenLayers(still_open)
+            self.inner = []  # they refer back to this layer
         if not self.outer and (style := limiter.conf.headers):
             headers.add(request, response, request.ratelimit._results, style)
         return refunds
 
     def take_back(self, results: Sequence[Result]) -> list[Refund]:
         """Strike these charges from the request's figures. The caller tells the store."""
-        refunds = [(charge, verdict[3]) for charge, verdict in results if verdict[3]]
+        refunds = []
+        for charge, (_, _, _, stamp) in results:
+            if stamp:
+                refunds.append((charge, stamp))
         if refunds:
             undone = {c: (v[0] - c[2], v[1], v[2], 0) for c, v in results if v[3]}
             self.results = [(c, undone.get(c, v)) for c, v in self.results]
@@ -191,9 +208,11 @@ class Layer:
         return function(self.request, None) if self.hung_up and function in _OWN_COUNTS else True
 
 
-class _OpenLayers(list[Layer]):
+class _OpenLayers(tuple[Layer, ...]):
+    __slots__ = ()
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return list, ()  # a pickled or deep-copied request is inside none of them
+        return tuple, ()  # a pickled or deep-copied request is inside none of them
 
 
 def _note_login(request: Any = None, **kwargs: Any) -> None:

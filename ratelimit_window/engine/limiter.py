@@ -36,7 +36,7 @@ def guard(
     def serve(request: Any, /, *args: Any, **kwargs: Any) -> Any:
         limiter = process.ready.get(getpid()) or process.get()
         layer = Layer(limiter, request, limits, rules, target or view, kwargs)
-        layer.record(limiter.store.hit(layer.charges) if layer.charges else ())
+        layer.record(limiter.store.hit(layer.charges, False) if layer.charges else ())
         response = None
         try:
             call = _charging_late(layer, view) if layer.postponed else view
@@ -96,7 +96,7 @@ def enter(
     """The check alone, for REST framework, which calls the view itself. `leave` must follow."""
     limiter = process.ready.get(getpid()) or process.get()
     layer = Layer(limiter, request, limits, rules, target, None, advisory)
-    layer.record(limiter.store.hit(layer.charges) if layer.charges else ())
+    layer.record(limiter.store.hit(layer.charges, False) if layer.charges else ())
     return layer
 
 

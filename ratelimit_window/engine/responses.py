@@ -25,10 +25,11 @@ _WAIT_FOR_STORE = 5  # seconds
 
 
 def refuse(layer: Layer) -> HttpResponseBase:
-    request, decision = layer.request, layer.decision()
+    request = layer.request
+    decision = layer.decision() if layer.outer else layer.http_request.ratelimit
     reporting.announce(request, decision)
     status, retry_after = outcome(decision)
-    own_view = conf.get().refusal_view
+    own_view = layer.limiter.conf.refusal_view
     response: HttpResponseBase
     if hasattr(request, "parser_context"):  # inside a view of REST framework
         response = request.parser_context["view"].handle_exception(drf_error(decision))
@@ -78,7 +79,8 @@ def _mark(layer: Layer, response: Any, retry_after: int | None) -> None:
 
 def outcome(decision: Decision) -> tuple[int, int | None]:
     """The status, and the seconds to wait if waiting helps."""
-    result = deciding(decision._results)
+    results = decision._results
+    result = results[0] if len(results) == 1 else deciding(results)
     wait = result[1][1] if result else 0
     if wait > 0:
         return 429, whole_seconds(wait)
@@ -89,6 +91,8 @@ def outcome(decision: Decision) -> tuple[int, int | None]:
 
 def violated(decision: Decision) -> tuple[str, ...]:
     """The policies that stop the request, the deciding one first."""
+    if len(decision._results) == 1:
+        return (decision._results[0][0][0].label,)
     full = [(v[1] > 0, -v[1], c[0].label) for c, v in decision._results if v[1] and c[0].enforced]
     return tuple([label for _, _, label in sorted(full)])
 

@@ -77,6 +77,8 @@ class Definition:
         self.needs_user = "user" in self.key.kinds
         # Applying this limit runs a developer's function, which may use the ORM.
         self.calls_out = bool(self.rate_of or self.cost_of or "callable" in self.key.kinds)
+        # It reads what REST framework's request adds to Django's.
+        self.needs_wrapper = bool(self.calls_out or self.counts or "post" in self.key.kinds)
         self.name = self.source = ""
         self.windows: tuple[Window, ...] = ()
 

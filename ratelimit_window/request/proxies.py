@@ -4,6 +4,7 @@ import ipaddress
 import logging
 import re
 from functools import lru_cache
+from socket import AF_INET, inet_pton
 from typing import Any
 
 from django.http import HttpRequest
@@ -28,7 +29,13 @@ def address(request: HttpRequest) -> bytes | None:
 def client(request: HttpRequest, url_kwargs: object = None) -> str:
     meta = request.META
     text = _source(meta) if conf.get().proxy_header in meta else meta.get("REMOTE_ADDR") or ""
-    return _clients.get(text) or _name(text)
+    if ":" in text:
+        return _clients.get(text) or _name(text)
+    try:  # an IPv4 address has one spelling, so checking it is quicker than remembering it
+        inet_pton(AF_INET, text)
+    except (OSError, ValueError):
+        return _name(text)
+    return text
 
 
 def forget() -> None:
