@@ -62,6 +62,7 @@ class TestBuiltInRedis(OnCache, TestCase):
 
 class TestMemcached(OnCache, TestCase):
     store_class, slots, exact_under_races = CacheStore, 10, False
+    exact_by_count = False
 
     @pytest.fixture
     def cache(self, memcached_server):

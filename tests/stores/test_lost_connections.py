@@ -80,7 +80,7 @@ def test_an_idle_connection_that_memcached_closed_is_no_outage(
         limit.hit()
         server.kill()
         server.start()
-        monkeypatch.setattr("ratelimit_window.stores.cache_backends._TRUSTED_IDLE", 0)
+        monkeypatch.setattr("ratelimit_window.stores.cache.servers._TRUSTED_IDLE", 0)
         assert (limit.hit().remaining, changes) == (8, [])
 
 

@@ -4,11 +4,11 @@ They are ours, since Django's would reconnect at each request. Each speaks to on
 server: given several, a driver spreads a counter over them and reads a dead one as empty.
 """
 
-import contextlib
-import os
+import copy
 import re
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from hashlib import blake2b
 from typing import Any
 
 from django.conf import settings
@@ -17,80 +17,129 @@ from django.core.cache.backends.memcached import BaseMemcachedCache, PyLibMCCach
 from django.utils.module_loading import import_string
 
 from ..base import StoreError, StoreOptions
+from .connections import Connection, Pipelined, ThroughDjango
 
-_MAX_IDLE = 32
-_TRUSTED_IDLE = 1.0  # seconds; after that the server may have hung up, which is no outage
-
-# Dropping one of pylibmc's in a forked child would hang up on the parent too.
-_inherited: list[object] = []
+_LONGEST_KEY = 250  # in bytes; memcached's limit
+_OUR_LONGEST_KEY = 100
+_NOT_IN_A_KEY = re.compile(r"[\x00-\x20\x7f\ud800-\udfff]")
 
 
-class Pool:
-    """The back ends for one server. A thread borrows one at a time."""
+class Alias:
+    """One entry of CACHES. Nothing is built until it is needed, so its mistakes are raised late."""
 
-    def __init__(self, options: StoreOptions, location: object) -> None:
-        self._options = options
-        self._location = location
-        self._process = os.getpid()
-        self._idle: list[tuple[BaseCache, float]] = []
+    def __init__(self, options: StoreOptions, default_keys: bool = False) -> None:
+        self.name = options.cache
+        self._timeout = options.timeout
+        self._params: dict[str, Any] = dict(settings.CACHES[options.cache])
+        self._class = import_string(self._params.pop("BACKEND"))
+        self._location = self._params.pop("LOCATION", "")
+        self._default_keys = default_keys
+        if default_keys:
+            self._params.pop("KEY_FUNCTION", None)
+        self.is_memcached = issubclass(self._class, BaseMemcachedCache)
+        self.has_key_function = not default_keys and (
+            bool(self._params.get("KEY_FUNCTION")) or self._class.make_key is not BaseCache.make_key
+        )
 
-    @contextlib.contextmanager
-    def borrow(self) -> Iterator[BaseCache]:
-        cache = self._take() or self._connect()
-        try:
-            yield cache
-        except Exception as error:  # each cache's driver has errors of its own
-            cache.close()
-            self.close()
-            raise StoreError(f"Cache {self._options.cache!r}: {error!r}") from error
-        if len(self._idle) < _MAX_IDLE:
-            self._idle.append((cache, time.monotonic()))
+    def make_key(self, key: str) -> str:
+        return str(self._unconnected.make_key(key))
+
+    def validate(self) -> None:
+        """Raise what the settings are sure to cause. Only Django's own drivers are built here,
+        since another may connect at once."""
+        if self._class in (PyMemcacheCache, PyLibMCCache):
+            self._unconnected._cache  # noqa: B018 - builds the driver
+            self.servers()
         else:
-            cache.close()
+            self._backend(self._location)
 
-    def close(self) -> None:
-        idle, self._idle = self._idle, []
-        if os.getpid() != self._process:
-            _inherited.extend(idle)
-        for cache, _ in idle:
-            cache.close()
+    def servers(self) -> list[tuple[str, Callable[[], Connection]]]:
+        """Each server's name, and how to connect to it. This may ask a configuration endpoint."""
+        found: list[tuple[str, Callable[[], Connection]]] = []
+        for location in self._locations():
+            if clients := self._pymemcache_clients(location):
+                found += [(name, partial(self._pipelined, client)) for name, client in clients]
+            else:
+                found.append((str(location), partial(self._through_django, location)))
+        return found
 
-    def _take(self) -> BaseCache | None:
-        try:
-            cache, since = self._idle.pop()
-        except IndexError:
-            return None
-        if time.monotonic() - since <= _TRUSTED_IDLE:
-            return cache
-        cache.close()  # pylibmc ignores this, and lets go of its socket only when dropped
-        return None
+    def _locations(self) -> list[object]:
+        """In the same order on every host."""
+        location = self._location
+        if not self.is_memcached or not location:  # a subclass may read it from the environment
+            return [location]
+        servers = re.split("[;,]", location) if isinstance(location, str) else location
+        return [[server] for server in sorted(servers, key=str)]
 
-    def _connect(self) -> BaseCache:
-        params: dict[str, Any] = dict(settings.CACHES[self._options.cache])
-        own = params["OPTIONS"] = dict(params.get("OPTIONS") or {})
-        backend, timeout = import_string(params.pop("BACKEND")), self._options.timeout
-        params.pop("LOCATION", None)
-        if issubclass(backend, PyMemcacheCache):
-            own |= {"connect_timeout": timeout, "timeout": timeout, "no_delay": True}
-            own |= {"ignore_exc": False, "use_pooling": False}
-        elif issubclass(backend, PyLibMCCache):
-            micro = int(timeout * 1_000_000)
-            timeouts = {"connect_timeout": micro // 1000, "send_timeout": micro}
-            timeouts |= {"receive_timeout": micro, "_poll_timeout": micro // 1000}
-            own["behaviors"] = own.get("behaviors", {}) | timeouts
-        cache = backend(self._location, params)
-        # Our keys are short and plain, and checking a dozen of them takes as long as a round trip.
+    def _backend(self, location: object) -> Any:
+        options = self._options(dict(self._params.get("OPTIONS") or {}))
+        cache = self._class(location, self._params | {"OPTIONS": options})
+        if self._default_keys:
+            cache.make_key = partial(BaseCache.make_key, cache)
+        return cache
+
+    @cached_property
+    def _unconnected(self) -> Any:
+        return self._backend(self._location)
+
+    def _options(self, given: dict[str, Any]) -> dict[str, Any]:
+        seconds = self._timeout
+        if issubclass(self._class, PyMemcacheCache):
+            given |= {"connect_timeout": seconds, "timeout": seconds, "no_delay": True}
+            given |= {"ignore_exc": False, "use_pooling": False, "default_noreply": False}
+        elif issubclass(self._class, PyLibMCCache):
+            micro = int(seconds * 1_000_000)
+            ours = {"connect_timeout": micro // 1000, "_poll_timeout": micro // 1000}
+            ours |= {"send_timeout": micro, "receive_timeout": micro}
+            ours |= {"_noreply": False, "buffer_requests": False}
+            given["behaviors"] = given.get("behaviors", {}) | ours
+        elif any(base.__name__ == "BMemcached" for base in self._class.__mro__):
+            given["socket_timeout"] = seconds
+        return given
+
+    def _pymemcache_clients(self, location: object) -> list[tuple[str, Any]]:
+        """One for a plain address, one a node for ElastiCache's, and none for another driver."""
+        if not issubclass(self._class, PyMemcacheCache):
+            return []
+        from pymemcache import Client, HashClient
+
+        driver = self._backend(location)._cache
+        if not isinstance(driver, HashClient):
+            return []
+        clients = sorted(driver.clients.items())
+        driver.close()
+        if not clients:
+            raise StoreError(f"no memcached server was found at {location}")
+        return clients if all(isinstance(client, Client) for _, client in clients) else []
+
+    def _pipelined(self, template: Any) -> Connection:
+        # The prefix goes into our keys, since not all of them pass through the driver.
+        client, prefix = copy.copy(template), template.key_prefix.decode()
+        client.key_prefix, client.allow_unicode_keys = b"", True
+        head = "" if self.has_key_function else prefix + self.make_key("")
+        is_plain = head and _is_valid(head + "k" * _OUR_LONGEST_KEY)
+
+        def make_keys(keys: Sequence[str]) -> list[str]:
+            if is_plain:
+                return [head + key for key in keys]
+            return [_valid(prefix + self.make_key(key)) for key in keys]
+
+        return Pipelined(client, make_keys, self._unconnected.get_backend_timeout)
+
+    def _through_django(self, location: object) -> Connection:
+        cache = self._backend(location)
+        # Django's check of a dozen keys takes as long as a round trip.
         cache.validate_key = lambda key: None
-        if issubclass(backend, PyMemcacheCache):
-            [cache._cache] = cache._cache.clients.values()  # there is no server to choose
-        return cache  # type: ignore[no-any-return]
+        if self.is_memcached:
+            make_key = cache.make_key
+            cache.make_key = lambda key, version=None: _valid(make_key(key, version))
+        return ThroughDjango(cache)
 
 
-def pools(options: StoreOptions) -> list[Pool]:
-    """In the same order on every host."""
-    alias: dict[str, Any] = settings.CACHES[options.cache]
-    location = alias.get("LOCATION", "")
-    if not issubclass(import_string(alias["BACKEND"]), BaseMemcachedCache):
-        return [Pool(options, location)]
-    servers = re.split("[;,]", location) if isinstance(location, str) else location
-    return [Pool(options, [server]) for server in sorted(servers, key=str)]
+def _is_valid(key: str) -> bool:
+    return not _NOT_IN_A_KEY.search(key) and len(key.encode()) <= _LONGEST_KEY
+
+
+def _valid(key: str) -> str:
+    """A tenant's name may hold anything, and a space would end the key in mid-command."""
+    return key if _is_valid(key) else blake2b(ascii(key).encode(), digest_size=20).hexdigest()
