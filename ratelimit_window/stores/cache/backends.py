@@ -101,7 +101,7 @@ class Alias:
         """One for a plain address, one a node for ElastiCache's, and none for another driver."""
         if not issubclass(self._class, PyMemcacheCache):
             return []
-        from pymemcache import Client, HashClient
+        from pymemcache import Client, HashClient  # type: ignore[import-untyped]
 
         driver = self._backend(location)._cache
         if not isinstance(driver, HashClient):

@@ -75,7 +75,7 @@ def test_a_key_function_that_raises_is_a_store_error(open_store, alias):
 @pytest.mark.django_db
 def test_top_shows_the_current_tenant(settings, memcached_server):
     settings.CACHES = {"default": memcached_server.cache() | BY_FUNCTION}
-    limit = Limit("3/h", name="a")
+    limit = Limit("3/h", name="a", reveal=True)
     for name in "first", "second":
         with tenant(name):
             limit.hit(name)
