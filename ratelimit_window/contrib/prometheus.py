@@ -1,11 +1,13 @@
 """The totals of every limit, for Prometheus: `registry.register(Collector())`."""
 
+import contextlib
 from collections.abc import Iterator
 
 from prometheus_client import registry
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from ..engine import process
+from ..stores.base import StoreError
 
 __all__ = ["Collector"]
 
@@ -22,12 +24,13 @@ class Collector(registry.Collector):
         from ..operations.catalog import Catalog
 
         requests, up = _families()
-        healthy = not process.store().status().problem
+        # A worker that has had no limited request yet has not opened its store.
+        healthy = not process.get().store.status().problem
         up.add_metric([], healthy)
-        # The fallback store's lower totals would look like a reset, and recovery like a surge.
-        for name, totals in activity.this_week(Catalog().limits if healthy else ()).items():
-            for outcome, count in totals.items():
-                requests.add_metric([name, outcome], count)
+        with contextlib.suppress(StoreError):  # a gap is better than zeros, which look like a reset
+            for name, totals in activity.this_week(Catalog().limits if healthy else ()).items():
+                for outcome, count in totals.items():
+                    requests.add_metric([name, outcome], count)
         yield from (requests, up)
 
 

@@ -1,10 +1,10 @@
 """How many requests each limit admitted, refused, or would have refused.
 
 A request only adds to a number in its own process. Twice a second those numbers go into the
-store as ordinary counters: a ring of one hour, for charts, and a count for the week.
+store as ordinary counters: a ring of one hour, for charts, and a count for the week. While
+the store does not take them, they stay in the process.
 """
 
-import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypeVar
@@ -29,6 +29,7 @@ class Totals:
         self.admitted: dict[str, int] = defaultdict(int)
         self.refused: dict[str, int] = defaultdict(int)
         self.watched: dict[str, int] = defaultdict(int)
+        self._failing = False
 
     def count(self, results: Sequence[Result], admitted: bool) -> None:
         """Once per limit. A limit that had room for a refused request counts nothing."""
@@ -42,30 +43,43 @@ class Totals:
             outcome[name] += 1
 
     def flush(self, store: Store) -> None:
+        """Call it from one thread at a time."""
+        pending = [(name, each) for each in OUTCOMES for name in list(getattr(self, each))]
+        for batch in batches(pending, _BATCH // 2):
+            numbers = {(name, each): getattr(self, each).pop(name) for name, each in batch}
+            try:
+                self._write(store, numbers)
+            except BaseException:
+                self._failing = True
+                for (name, outcome), number in numbers.items():
+                    getattr(self, outcome)[name] += number
+                raise
+            self._failing = False
+
+    def _write(self, store: Store, numbers: dict[tuple[str, str], int]) -> None:
         charges: list[Charge] = []
-        groups = itertools.count(1)  # one each, so that no counter waits on another
-        for outcome in OUTCOMES:
-            pending = getattr(self, outcome)
-            for name in list(pending):
-                if number := min(pending.pop(name, 0), MAX_QUOTA):
-                    charges.append((*hourly(name, outcome, next(groups)), number))
-                    charges.append((*weekly(name, outcome, next(groups)), number))
-        for batch in batches(charges):
-            verdicts = store.hit(batch)
-            if full := [c for c, verdict in zip(batch, verdicts, strict=True) if verdict[1]]:
-                store.reset([(window, client) for window, client, _ in full])
-                store.hit(full)
+        for (name, outcome), number in numbers.items():
+            for counter in hourly, weekly:
+                # A group each, so that no counter waits on another.
+                charges.append((*counter(name, outcome, len(charges) + 1), min(number, MAX_QUOTA)))
+        if self._failing:
+            # A frozen server runs every write that timed out once it wakes, so look first.
+            store.hit(charges, peek=True)
+        verdicts = store.hit(charges)
+        if full := [c for c, verdict in zip(charges, verdicts, strict=True) if verdict[1]]:
+            store.reset([(window, client) for window, client, _ in full])
+            store.hit(full)
 
 
 def hourly(name: str, outcome: str, group: int = 1) -> tuple[Window, str]:
-    return Window(name, MAX_QUOTA, HOUR, group=group, on_store_error="local"), INTERNAL + outcome
+    return Window(name, MAX_QUOTA, HOUR, group=group), INTERNAL + outcome
 
 
 def weekly(name: str, outcome: str, group: int = 1) -> tuple[Window, str]:
     """A new counter each week: it only rises, since its first slot outlasts the week."""
-    window = Window(name, MAX_QUOTA, _WEEK, group=group, on_store_error="local")
+    window = Window(name, MAX_QUOTA, _WEEK, group=group)
     return window, f"{INTERNAL}{outcome}{clock.now() // _WEEK}"
 
 
-def batches(counters: Sequence[T]) -> list[Sequence[T]]:
-    return [counters[start : start + _BATCH] for start in range(0, len(counters), _BATCH)]
+def batches(items: Sequence[T], size: int = _BATCH) -> list[Sequence[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

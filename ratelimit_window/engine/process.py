@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import logging
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -41,6 +42,7 @@ class Limiter:
         self.floods: dict[tuple[Charge, ...], list[int]] = {}  # see floods.py
         self.stopped = False
         self._reporter = Reporter()
+        self._flushing = threading.Lock()
 
     def report(self, results: Sequence[Result], passed: bool = True) -> bool:
         """Add to the totals and the log. Says whether a limit refused."""
@@ -53,44 +55,51 @@ class Limiter:
         return refused
 
     def flush(self) -> None:
-        with contextlib.suppress(StoreError):
-            self.totals.flush(self.store)
-            self.store.flush()
+        """The lock also makes an exiting process wait for totals that are on their way."""
+        with self._flushing:
+            with contextlib.suppress(StoreError), self.store.bookkeeping() as primary:
+                self.totals.flush(primary)
+            with contextlib.suppress(StoreError):
+                self.store.flush()
 
 
 class Process:
     """Makes the limiter when it is first needed, with two threads that keep it current."""
 
     def __init__(self) -> None:
+        self.pid = os.getpid()
         self.mutex = threading.RLock()
         self.limiter: Limiter | None = None
         self._observer: Failover | None = None
         self._rows: tables.Rows = [], []
+        self._threads_serve: Limiter | None = None
 
     def get(self) -> Limiter:
         with self.mutex:
             limiter = self.limiter = self.limiter or self.start()
-        if limiter.loader.catch_up() and limiter is self.limiter:
+        if self.keep_current(limiter) and limiter is self.limiter:
             ready[os.getpid()] = limiter
         return limiter
 
     def start(self) -> Limiter:
         store = open_store()
-        rules = BackgroundLoader(self._rows, store)
-        limiter = Limiter(store, rules)
-        store.open_local()
+        store.fallback.open()
+        _flush_at_exit()
+        return Limiter(store, BackgroundLoader(self._rows, store))
 
-        def flush() -> None:
-            time.sleep(loader.TICK)
-            if not limiter.stopped:
-                limiter.flush()
-
-        # Two threads, so that a database that hangs does not hold up the totals.
-        for work in flush, rules.follow:
-            thread = threading.Thread(target=_repeat, args=[limiter, work], name="ratelimit")
-            thread.daemon = True
-            thread.start()
-        return limiter
+    def keep_current(self, limiter: Limiter) -> bool:
+        """Returns False if the next request must call this again."""
+        if _in_uwsgi_master():
+            limiter.flush()
+            limiter.loader.refresh()
+            return False
+        with self.mutex:
+            if limiter is self.limiter and limiter is not self._threads_serve:
+                self._threads_serve = limiter
+                # Two threads, so that a database that hangs does not hold up the totals.
+                _repeat(limiter, limiter.flush, pause=loader.TICK)
+                _repeat(limiter, limiter.loader.follow)
+        return limiter.loader.catch_up()
 
     def stop(self) -> None:
         """The next request starts afresh. Those under way may go on using the old store."""
@@ -134,12 +143,20 @@ _own = Process()
 # under the process id because a server may fork without telling Python.
 ready: dict[int, Limiter] = {}
 
+_fork_locks: dict[int, threading.Lock] = {}  # by process id, so that none is inherited
+
 
 def this() -> Process:
     """A test run has a process object of its own, which shares nothing with a server."""
+    process: Process = _own
     if conf.testing():
-        return import_module("ratelimit_window.testing.process").isolated  # type: ignore[no-any-return]
-    return _own
+        process = import_module("ratelimit_window.testing.process").isolated
+    if process.pid != (pid := os.getpid()):
+        with _fork_locks.setdefault(pid, threading.Lock()):
+            if process.pid != pid:
+                process.forked()
+                process.pid = pid
+    return process
 
 
 def get() -> Limiter:
@@ -171,13 +188,28 @@ def open_store(observe: bool = False, namespace: str = "") -> Failover:
     return Failover(primary, settings.on_store_error, _report_outage)
 
 
-def _repeat(limiter: Limiter, work: Callable[[], None]) -> None:
-    while not limiter.stopped:
-        try:
-            work()
-        except Exception:  # nothing else would restart this thread
-            logger.exception("A background task failed.")
-            time.sleep(loader.REREAD_AFTER)
+def _repeat(limiter: Limiter, work: Callable[[], None], pause: float = 0) -> None:
+    def run() -> None:
+        while True:
+            time.sleep(pause)
+            if limiter.stopped:
+                return
+            try:
+                work()
+            except Exception:  # nothing else would restart this thread
+                logger.exception("A background task failed.")
+                time.sleep(loader.REREAD_AFTER)
+
+    threading.Thread(target=run, name="ratelimit", daemon=True).start()
+
+
+def _in_uwsgi_master() -> bool:
+    """uWSGI forks without telling Python, so a worker would inherit any lock that a thread held.
+
+    Its mules and spoolers look the same, and also do without threads.
+    """
+    worker_id = getattr(sys.modules.get("uwsgi"), "worker_id", None)
+    return bool(worker_id and worker_id() == 0)
 
 
 def _report_outage(problem: str) -> None:
@@ -195,17 +227,31 @@ def _setting_changed(setting: str, **kwargs: Any) -> None:
         this().stop()
 
 
+def _running() -> Limiter | None:
+    """Not a parent's limiter, whose totals are the parent's to write."""
+    return _own.limiter if _own.pid == os.getpid() else None
+
+
 def _before_fork() -> None:
-    if _own.limiter:
-        _own.limiter.loader.finish_reading()
+    if limiter := _running():
+        limiter.loader.finish_reading()
 
 
-def _at_exit() -> None:
-    if _own.limiter:
-        _own.limiter.flush()
+def _at_exit(**kwargs: Any) -> None:
+    if limiter := _running():
+        limiter.flush()
+
+
+def _flush_at_exit() -> None:
+    """The children of Celery and of multiprocessing exit without running atexit."""
+    if celery := sys.modules.get("celery.signals"):
+        celery.worker_process_shutdown.connect(_at_exit)
+    if multiprocessing := sys.modules.get("multiprocessing.util"):
+        multiprocessing.Finalize(None, _at_exit, exitpriority=0)
 
 
 setting_changed.connect(_setting_changed)
 atexit.register(_at_exit)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=lambda: this().forked())
+    # `this` would notice the fork later, but an idle child should not keep its parent's sockets.
+    os.register_at_fork(before=_before_fork, after_in_child=this)

@@ -19,6 +19,8 @@ class Activity(NamedTuple):
 
 def last_hour(names: Iterable[str], count: int) -> tuple[list[Activity], int]:
     """The limits that refused most, then the busiest; and how many had any traffic."""
+    if process.store().outage:  # the totals wait in the workers until it is over
+        return [], 0
     active = {name: totals for name, totals in _read(names, hourly).items() if any(totals.values())}
     order = sorted(active, key=lambda n: (-active[n]["refused"], -sum(active[n].values()), n))
     return [
@@ -35,9 +37,10 @@ def this_week(names: Iterable[str]) -> dict[str, dict[str, int]]:
 def _read(
     names: Iterable[str], counter: Callable[[str, str], tuple[Window, str]]
 ) -> dict[str, dict[str, int]]:
-    store, names = process.store(), list(names)
+    names = list(names)
     charges = [(*counter(name, outcome), 1) for name in names for outcome in OUTCOMES]
-    counts = (verdict[0] for batch in batches(charges) for verdict in store.hit(batch, peek=True))
+    with process.store().bookkeeping() as store:
+        counts = iter([v[0] for batch in batches(charges) for v in store.hit(batch, peek=True)])
     return {name: {outcome: next(counts) for outcome in OUTCOMES} for name in names}
 
 

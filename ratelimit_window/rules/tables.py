@@ -25,6 +25,12 @@ def in_memory() -> bool:
     return bool(connection.vendor == "sqlite" and connection.is_in_memory_db())
 
 
+def location() -> list[str]:
+    """Tells one database from another."""
+    database = _connection().settings_dict
+    return [str(database[part]) for part in ("HOST", "PORT", "NAME")]
+
+
 def read() -> Rows:
     connection = _connection()
     # A failed query must not spoil a transaction that it happens to run in.

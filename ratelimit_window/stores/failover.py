@@ -1,12 +1,12 @@
 """Keeps limits in force while a store is down.
 
-The first error opens the breaker. From then on no request waits for the store: they go to
-the next one in line, the local store and then private memory, and one thread probes until
-the store is back.
+The first request that the store fails opens the breaker. From then on no request waits for it:
+they go to the fallback, and one thread probes until the store is back. Only a request opens
+the breaker, since a store that refuses a scan or the totals may still count well.
 """
 
-import asyncio
 import contextlib
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,97 +15,94 @@ from dataclasses import replace
 from django.utils.translation import gettext
 
 from ..core import clock
-from ..core.tasks import uninterrupted
-from ..core.windows import UNAVAILABLE, Charge, Refund, Verdict, Window
-from .base import INTERNAL, PROBE, Counter, Status, Store, StoreError
-from .local import LocalStore
+from ..core.windows import Charge, Refund, Verdict, Window
+from .base import Counter, Status, Store, StoreError
+from .fallback import ORIGIN, Fallback
 from .refusals import Refusals
+
+logger = logging.getLogger("ratelimit_window")
 
 PROBE_INTERVAL = 0.5  # seconds
 
-# A stamp's high bits say which store booked the charge, so that its refund goes there.
-_ORIGIN = 48
-
 
 class Failover(Store):
-    """Its `hit` and `refund` never raise StoreError."""
+    """Its `hit` and `refund` never raise, and the rest raise only StoreError."""
 
     def __init__(self, primary: Store, policy: str, notify: Callable[[str], None]) -> None:
         """`notify` gets the problem when the store goes down, and "" when it is back."""
         super().__init__(primary.options)
         self.primary = primary
-        self.outage = ""
-        self._policy = policy
-        self._notify = notify
         self.remote = primary.remote
-        self._spares = [LocalStore(self.options, private="the shared store is down")]
-        if not isinstance(primary, LocalStore):
-            self._spares.insert(0, LocalStore(self.options))
+        self.fallback = Fallback(primary, policy)
+        self.outage = ""
+        self._notify = notify
         self._refusals = Refusals()
         self._mutex = threading.Lock()
         self._closed = False
 
     def hit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
-        if not self.outage or self.primary.reachable(charges):
-            try:
+        try:
+            if not self.outage or self.primary.reachable(charges):
                 if not self.remote or peek:
                     return self.primary.hit(charges, peek)
-                if self._refusals and (known := self._refusals.recall(charges)):
+                refusals = self._refusals
+                if refusals.answers and (known := refusals.recall(self.primary.tenant(), charges)):
                     return known
-                asked = clock.now()
-                return self._learn(charges, asked, self.primary.hit(charges))
-            except StoreError as error:
-                self._trip(error)
-        return self._hit_spare(charges, peek)
+                return self._learn(charges, clock.now(), self.primary.hit(charges))
+        except Exception as error:
+            self._trip(error)
+        return self.fallback.hit(charges, peek)
 
     async def ahit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
-        if not self.outage or self.primary.reachable(charges):
-            try:
+        try:
+            if not self.outage or self.primary.reachable(charges):
                 if not self.remote or peek:
                     return await self.primary.ahit(charges, peek)
-                if self._refusals and (known := self._refusals.recall(charges)):
+                refusals = self._refusals
+                if refusals.answers and (known := refusals.recall(self.primary.tenant(), charges)):
                     return known
-                asked = clock.now()
-                return self._learn(charges, asked, await self.primary.ahit(charges))
-            except StoreError as error:
-                if not self.outage:  # receivers of the signal may use the ORM
-                    await asyncio.to_thread(self._trip, error)
-        return await uninterrupted(asyncio.to_thread(self._hit_spare, charges, peek))
+                return self._learn(charges, clock.now(), await self.primary.ahit(charges))
+        except Exception as error:
+            self._trip(error, on_event_loop=True)
+        return self.fallback.hit(charges, peek)
 
     def refund(self, refunds: Sequence[Refund]) -> None:
-        for store, share in self._by_origin(refunds):
-            # A refund that is lost leaves the client with less, never more.
-            with contextlib.suppress(StoreError), self._watching(store):
-                store.refund(share)
+        try:
+            if share := self._refund_here(refunds):
+                self.primary.refund(share)
+        except Exception as error:  # a lost refund leaves the client with less, never more
+            self._trip(error)
 
     async def arefund(self, refunds: Sequence[Refund]) -> None:
-        for store, share in self._by_origin(refunds):
-            try:
-                await store.arefund(share)
-            except StoreError as error:
-                if store is self.primary:
-                    await asyncio.to_thread(self._trip, error)
+        try:
+            if share := self._refund_here(refunds):
+                await self.primary.arefund(share)
+        except Exception as error:
+            self._trip(error, on_event_loop=True)
 
     def reset(self, counters: Sequence[tuple[Window, str]]) -> None:
         self._refusals.clear()
-        with contextlib.suppress(StoreError):
-            self._spares[0].reset(counters)
-        with self._watching(self.primary):
+        self.fallback.reset(counters)
+        with store_errors():
             self.primary.reset(counters)
 
     def scan(self, name: str | None = None) -> Iterator[list[Counter]]:
-        with self._watching(store := self._in_use()):
-            yield from store.scan(name)
+        with store_errors():
+            yield from self._in_use().scan(name)
 
     def slots(self, window: Window, client: str) -> list[tuple[int, int]]:
-        with self._watching(store := self._in_use()):
-            return store.slots(window, client)
+        with store_errors():
+            return self._in_use().slots(window, client)
 
     def status(self) -> Status:
-        status = self.primary.status()
-        if status.problem and self.remote:
+        try:
+            status = self.primary.status()
+        except Exception as error:
+            status = Status(type(self.primary).__name__, "", _describe(error))
+        down = self.remote and status.problem
+        if down and self.options.observe:  # it serves no requests, and shows what the workers use
             self._trip(StoreError(status.problem))
-        if not self.outage or (self.options.observe and not self.remote):
+        if not (down or self.outage) or (self.options.observe and not self.remote):
             return status
         per_host = gettext("Until it is back, limits are counted per host.")
         per_process = gettext("Until it is back, limits are counted per process.")
@@ -113,19 +110,23 @@ class Failover(Store):
             "local": per_host if self.remote else per_process,
             "allow": gettext("Until it is back, requests pass uncounted."),
             "deny": gettext("Until it is back, limited requests get 503."),
-        }[self._policy]
+        }[self.fallback.policy]
         return replace(status, problem=status.problem or self.outage, note=note)
 
-    def open_local(self) -> None:
-        """Map the file now, so that no event loop has to."""
-        local = self.primary if isinstance(self.primary, LocalStore) else self._spares[0]
-        with contextlib.suppress(StoreError):
-            local.hit([PROBE], peek=True)
+    def tenant(self) -> str:
+        return self.primary.tenant()
+
+    @contextlib.contextmanager
+    def bookkeeping(self) -> Iterator[Store]:
+        """The primary, for totals and the like. They have no fallback, and open no breaker."""
+        if self.outage:
+            raise StoreError(self.outage)
+        with store_errors():
+            yield self.primary
 
     def flush(self) -> None:
-        if not self.outage:
-            with self._watching(self.primary):
-                self.primary.flush()
+        with self.bookkeeping() as primary:
+            primary.flush()
 
     def stop(self) -> None:
         """End the probing. Requests that are under way may go on using the store."""
@@ -133,77 +134,80 @@ class Failover(Store):
 
     def close(self) -> None:
         self.stop()
-        for store in self.primary, *self._spares:
-            store.close()
+        for store in self.primary, *self.fallback.stores:
+            with contextlib.suppress(Exception):  # a forked worker must start regardless
+                store.close()
 
-    def _in_use(self) -> Store:
-        return self._spares[0] if self.outage and self.remote else self.primary
+    def _in_use(self) -> Store | Fallback:
+        return self.fallback if self.outage and self.remote else self.primary
 
     def _learn(
         self, charges: Sequence[Charge], asked: int, verdicts: list[Verdict]
     ) -> list[Verdict]:
-        """Note who was refused: for the next moment, and for the spare, in case of an outage."""
-        for verdict in verdicts:
-            if verdict[1]:
-                break
-        else:
-            return verdicts
-        self._refusals.remember(charges, verdicts, asked)
-        for (window, client, cost), (used, wait, _, _) in zip(charges, verdicts, strict=True):
-            banned = used + cost <= window.quota
-            if wait > 0 and (used >= window.quota or banned) and not client.startswith(INTERNAL):
-                self._spares[0].fill(window, client, wait)
+        """Note who was refused: for the next moment, and in case of an outage."""
+        refused = charged = 0
+        for _, wait, _, stamp in verdicts:
+            refused, charged = refused or wait, charged or stamp
+        if charged and self._refusals.answers:
+            self._refusals.forget(charges)
+        if refused:
+            self._refusals.remember(self.primary.tenant(), charges, verdicts, asked)
+            self.fallback.note_refusals(charges, verdicts)
         return verdicts
 
-    def _hit_spare(self, charges: Sequence[Charge], peek: bool) -> list[Verdict]:
-        policies = [window.on_store_error or self._policy for window, _, _ in charges]
-        verdicts: list[Verdict] = [(0, 0, 0, 0)] * len(charges)
-        for position, policy in enumerate(policies):
-            if policy == "deny" and charges[position][0].enforced:
-                verdicts[position], peek = (0, UNAVAILABLE, 0, 0), True
-        counted = [position for position, policy in enumerate(policies) if policy == "local"]
-        for origin, spare in enumerate(self._spares if counted else (), 1):
-            with contextlib.suppress(StoreError):
-                answers = spare.hit([charges[position] for position in counted], peek)
-                for position, (used, wait, reset, stamp) in zip(counted, answers, strict=True):
-                    verdicts[position] = used, wait, reset, stamp and stamp | origin << _ORIGIN
-                break
-        return verdicts
+    def _refund_here(self, refunds: Sequence[Refund]) -> list[Refund]:
+        """Returns those that are left for the primary."""
+        self._refusals.forget(charge for charge, _ in refunds)
+        share = [refund for refund in refunds if not refund[1] >> ORIGIN]
+        if self.remote or len(share) < len(refunds):
+            self.fallback.refund(refunds)
+        return [each for each in share if not self.outage or self.primary.reachable([each[0]])]
 
-    def _by_origin(self, refunds: Sequence[Refund]) -> list[tuple[Store, list[Refund]]]:
-        self._refusals.forget(charge for charge, _ in refunds)  # they may have room now
-        stores = self.primary, *self._spares
-        shares: dict[Store, list[Refund]] = {}
-        for charge, stamp in refunds:
-            origin, booked = divmod(stamp, 1 << _ORIGIN)
-            if origin or not self.outage or self.primary.reachable([charge]):
-                shares.setdefault(stores[origin], []).append((charge, booked))
-        return list(shares.items())
-
-    @contextlib.contextmanager
-    def _watching(self, store: Store) -> Iterator[None]:
-        try:
-            yield
-        except StoreError as error:
-            if store is self.primary:
-                self._trip(error)
-            raise
-
-    def _trip(self, error: StoreError) -> None:
+    def _trip(self, error: Exception, on_event_loop: bool = False) -> None:
         with self._mutex:
             if self.outage:
                 return
-            self.outage = str(error) or "The store failed."
-        if not self.options.observe:
-            self._notify(self.outage)
-        threading.Thread(target=self._probe, name="ratelimit-probe", daemon=True).start()
+            self.outage = problem = _describe(error)
+        if not isinstance(error, StoreError):
+            logger.error("%s", problem, exc_info=error)
+        if not on_event_loop:
+            self._report(problem)
+
+        def watch() -> None:
+            if on_event_loop:  # receivers of the signal may use the ORM
+                self._report(problem)
+            self._probe()
+
+        threading.Thread(target=watch, name="ratelimit-probe", daemon=True).start()
 
     def _probe(self) -> None:
         while not self._closed:
             time.sleep(PROBE_INTERVAL)
-            with contextlib.suppress(StoreError):
+            with contextlib.suppress(Exception):
                 self.primary.probe()
-                self.outage = ""
-                if not self.options.observe and not self._closed:
-                    self._notify("")
-                return
+                break
+        if not self._closed:
+            self.outage = ""
+            self._report("")
+
+    def _report(self, problem: str) -> None:
+        if not self.options.observe:
+            self._notify(problem)
+
+
+@contextlib.contextmanager
+def store_errors() -> Iterator[None]:
+    """A store should raise only StoreError, but a driver or a KEY_FUNCTION may surprise it."""
+    try:
+        yield
+    except StoreError:
+        raise
+    except Exception as error:
+        raise StoreError(_describe(error)) from error
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, StoreError):
+        return str(error) or "The store failed."
+    # Its text is left to the log, since it may hold a password.
+    return f"The store raised {type(error).__name__}."

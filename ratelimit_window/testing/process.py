@@ -75,6 +75,9 @@ class IsolatedProcess(Process):
         self.force(self.loader.forced)  # the settings may have changed
         return Limiter(process.open_store(namespace=f"-test-{self._namespace}"), self.loader)
 
+    def keep_current(self, limiter: Limiter) -> bool:
+        return self.loader.catch_up()
+
     def stop(self) -> None:
         limiter = self.limiter
         super().stop()

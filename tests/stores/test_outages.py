@@ -39,7 +39,7 @@ def test_limits_hold_through_a_fault_and_the_store_is_used_again_after_it(
         assert statuses("/a/", 1, REMOTE_ADDR="192.0.2.1") == [429]
         with pytest.raises(CommandError, match="not healthy"):
             command("status")
-        assert used() == {("a", "192.0.2.1"): 2, ("a", "192.0.2.2"): 2}
+        assert used() == {("a", "192.0.2.2"): 2}
         assert changes == [False]
         undo(server)
         wait_until(lambda: changes == [False, True])

@@ -1,0 +1,93 @@
+"""This host's copy of the last good rules, for a worker that starts without its database.
+
+The time of the file also tells this host's workers of an edit when the store cannot.
+"""
+
+import contextlib
+import json
+import logging
+import os
+import tempfile
+import time
+from datetime import datetime
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+from ..stores.base import StoreOptions
+from ..stores.local.files import private_folder
+from . import tables
+from .rule import FIELDS
+from .ruleset import OVERRIDE_FIELDS
+from .tables import Rows
+
+logger = logging.getLogger("ratelimit_window")
+
+VERSION = 1
+
+
+class Snapshot:
+    def __init__(self, options: StoreOptions) -> None:
+        self._options = options
+        self._failing = False
+
+    def load(self) -> Rows | None:
+        try:
+            rules, overrides = json.loads(self._path().read_bytes(), object_hook=_with_times)
+            if all(tuple(row) == FIELDS for row in rules) and all(
+                tuple(row) == OVERRIDE_FIELDS for row in overrides
+            ):
+                return rules, overrides
+        except (OSError, ValueError, TypeError):  # missing or damaged
+            pass
+        return None
+
+    def save(self, rows: Rows) -> None:
+        content = json.dumps(rows, default=str).encode()
+        try:
+            path = self._path()
+            if not path.exists() or path.read_bytes() != content:
+                _replace(path, content)
+        except OSError as error:
+            if not self._failing:
+                logger.warning("No copy of the rules can be kept for new workers: %s", error)
+            self._failing = True
+        else:
+            self._failing = False
+
+    def touch(self) -> None:
+        with contextlib.suppress(OSError):
+            os.utime(self._path(), ns=(time.time_ns(),) * 2)
+
+    def touched_at(self) -> int:
+        try:
+            return self._path().stat().st_mtime_ns
+        except OSError:
+            return 0
+
+    def _path(self) -> Path:
+        """Another database, or a release with other fields, has a file of its own."""
+        if not hasattr(os, "geteuid"):
+            raise OSError("this platform has no private folder")
+        source = repr((tables.location(), FIELDS, OVERRIDE_FIELDS)).encode()
+        name = f"rules-v{VERSION}-{blake2b(source, digest_size=6).hexdigest()}.json"
+        return private_folder(self._options) / name
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """A reader sees the old file or the new one, whole."""
+    descriptor, new = tempfile.mkstemp(dir=path.parent, prefix="rules-new-")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+        os.replace(new, path)
+    finally:
+        Path(new).unlink(missing_ok=True)
+
+
+def _with_times(row: dict[str, Any]) -> dict[str, Any]:
+    """Equal to the database's row, so that the rules need not be compiled twice."""
+    for field in "starts", "expires":
+        if row.get(field):
+            row[field] = datetime.fromisoformat(row[field])
+    return row
