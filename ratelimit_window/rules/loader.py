@@ -42,6 +42,11 @@ def announce(store: Failover) -> None:
         _new_version(store.primary)
 
 
+def _stored_version(store: Store) -> int:
+    [(count, _, _, _)] = store.hit([(*_VERSION, 1)], peek=True)
+    return count
+
+
 def _new_version(store: Store) -> None:
     """It nearly fills the counter, so a full table keeps it, and of two at once only one fits."""
     store.hit([(*_VERSION, MAX_QUOTA * 9 // 10 + secrets.randbelow(MAX_QUOTA // 11))])
@@ -144,9 +149,9 @@ class BackgroundLoader(Loader):
     def _current_version(self) -> tuple[int, int]:
         count = -1
         with contextlib.suppress(StoreError), self._store.bookkeeping() as store:
-            [(count, _, _, _)] = store.hit([(*_VERSION, 1)], peek=True)
-            if not count:  # else an edit followed by a flush would go unnoticed
-                _new_version(store)
+            if not (count := _stored_version(store)):
+                _new_version(store)  # or else an edit followed by a flush would go unnoticed
+                count = _stored_version(store)
         return count, self._snapshot.touched_at()
 
     def _fall_back(self) -> bool:

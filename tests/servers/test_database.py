@@ -1,6 +1,7 @@
 """Rules on a real site whose database is missing, down or changed unannounced."""
 
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -33,6 +34,11 @@ def test_limits_hold_before_migrate_and_with_the_database_down():
             )
             wait_until(lambda: site.log().count("last good ones stay") == warnings + 2)
             assert (site.race("/open/", 20), site.race("/roomy/", 20)) == ({403: 20}, {200: 20})
+
+            old = set(site.worker_ids())
+            site.process.send_signal(signal.SIGHUP)
+            wait_until(lambda: old.isdisjoint(site.worker_ids()), 60)
+            assert site.race("/open/", 20) == {403: 20}
 
 
 def test_a_change_that_nothing_announces_still_reaches_the_workers():
