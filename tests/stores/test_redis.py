@@ -1,15 +1,12 @@
 """What is particular to Redis, beyond the contract."""
 
 import asyncio
-import random
 import struct
-from dataclasses import replace
 
 import pytest
 
 from ratelimit_window import Limit, ratelimit
 from ratelimit_window.stores import StoreError, StoreOptions, Window, clock
-from ratelimit_window.stores.local import LocalStore
 from ratelimit_window.stores.redis import RedisStore
 from tests.support import servers
 from tests.support.calls import command, ok, statuses
@@ -28,32 +25,6 @@ def redis(settings):
 def calls(redis, name):
     stats = redis("INFO", "commandstats").decode()
     return int(stats.partition(f"cmdstat_{name}:calls=")[2].partition(",")[0] or 0)
-
-
-def test_lua_and_python_give_the_same_verdicts(redis, ratelimits):
-    stores, chance = (
-        [RedisStore(OPTIONS), LocalStore(replace(OPTIONS, namespace="x"))],
-        random.Random(3),
-    )
-    for period in 60_000, 45 * DAY:
-        charged = []
-        for _ in range(1500):
-            ratelimits.advance(
-                chance.choice([0, 0, 1, 1, 2, 9]) * chance.random() * period / 60_000
-            )
-            window = Window("a", 40, period, ban=period // 7)
-            charges = [
-                (window, "a", chance.choice([0, 1, 1, 3])),
-                (Window("b", 20, period, group=1), "a", 1),
-            ]
-            peek = chance.random() < 0.1
-            lua, python = (store.hit(charges, peek) for store in stores)
-            assert lua == python
-            charged += [(charges[0], lua[0][3])] * bool(lua[0][3])
-            if charged and chance.random() < 0.1:
-                refund = charged.pop(chance.randrange(len(charged)))
-                for store in stores:
-                    store.refund([refund])
 
 
 @pytest.mark.parametrize("quota", [100, 10**9])

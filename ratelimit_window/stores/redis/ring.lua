@@ -1,12 +1,13 @@
 -- The ring of core/ring.py, which explains it, for Redis.
 --
 -- A counter is one string: a 24-byte header, then the closed slots, oldest first, of
--- 8 bytes each. Even a full ring stays within Redis's 512-byte size class.
+-- 8 bytes each.
 --
 -- ARGV[1] is the operation, ARGV[2] the caller's time and whether to prefer it to the
 -- server's, ARGV[3] five numbers for each key. The answer is a string of packed numbers.
 
-local HEADER, SLOT, SLOTS, WRAP = '<I6I4I6I4I4', '<I4I4', 60, 4294967296
+local HEADER, SLOT, WRAP = '<I6I4I6I4I4', '<I4I4', 4294967296
+local SLOTS, MAX_CAPACITY = 60, 192
 local floor, ceil, max, min = math.floor, math.ceil, math.max, math.min
 local operation = ARGV[1]
 
@@ -75,12 +76,28 @@ local function wait_for(ring, quota, cost)
   return max(wait, ring.stamp + ring.period - now)
 end
 
+-- One slot fewer: the first of the smallest pairs of neighbours within one sixtieth.
+local function join(ring)
+  local place, least
+  for at = 1, #ring.closed - 8, 8 do
+    local first, first_count = closed_slot(ring, at)
+    local second, second_count = closed_slot(ring, at + 8)
+    local apart = number_of(first, ring.period) ~= number_of(second, ring.period)
+    local harm = (apart and WRAP or 0) + first_count + second_count
+    if not least or harm < least then place, least = at, harm end
+  end
+  ring.closed = ring.closed:sub(1, place - 1) .. ring.closed:sub(place + 8, place + 11)
+                .. struct.pack('<I4', least % WRAP) .. ring.closed:sub(place + 16)
+end
+
 local function book(ring, cost)
   if now > ring.stamp then
-    if ring.count > 0 and #ring.closed < SLOTS * 8
-        and number_of(now, ring.period) ~= number_of(ring.stamp, ring.period) then
+    if ring.count > 0 and (ring.count * SLOTS >= ring.quota
+        or number_of(now, ring.period) ~= number_of(ring.stamp, ring.period)) then
+      if #ring.closed >= MAX_CAPACITY * 8 then join(ring) end
       local ticks = ceil(ring.stamp / tick_of(ring.period)) % WRAP
       ring.closed, ring.count = ring.closed .. struct.pack(SLOT, ticks, ring.count), 0
+      ring.oldest = closed_slot(ring, 1)
     end
     ring.stamp = now
   end
@@ -125,24 +142,26 @@ if operation == 'hit' or operation == 'peek' then
 elseif operation == 'refund' then
   for i = 1, #KEYS do
     local _, period, cost, booked = terms(i)
-    local ring, number, given = load(KEYS[i], period), number_of(booked, period), 0
-    if number_of(ring.stamp, period) == number then
-      given = min(cost, ring.count)
-      ring.count = ring.count - given
-    else
-      for at = 1, #ring.closed, 8 do
-        local stamp, count = closed_slot(ring, at)
-        if stamp >= booked then
-          if number_of(stamp - tick_of(period) + 1, period) <= number then
-            given = min(cost, count)
-            ring.closed = ring.closed:sub(1, at + 3) .. struct.pack('<I4', count - given)
-                          .. ring.closed:sub(at + 8)
-          end
-          break
-        end
+    local ring = load(KEYS[i], period)
+    local place, stamp, count = nil, ring.stamp, ring.count
+    for at = 1, #ring.closed, 8 do
+      local its_stamp, its_count = closed_slot(ring, at)
+      if its_stamp >= booked then
+        place, stamp, count = at, its_stamp, its_count
+        break
       end
     end
-    if given > 0 then
+    local given = min(cost, count)
+    -- A slot of a later sixtieth is not the charge's: the counter has been reset since.
+    local later = number_of(stamp - tick_of(period) + 1, period) > number_of(booked, period)
+    if given > 0 and stamp >= booked and not later and booked + period > now then
+      if place then
+        local rest = count > given
+            and ring.closed:sub(place, place + 3) .. struct.pack('<I4', count - given) or ''
+        ring.closed = ring.closed:sub(1, place - 1) .. rest .. ring.closed:sub(place + 8)
+      else
+        ring.count = count - given
+      end
       ring.total, ring.banned = max(ring.total - given, ring.count), 0
       save(KEYS[i], ring)
     end
