@@ -3,15 +3,16 @@
 -- A counter is one string: a 24-byte header, then the closed slots, oldest first, of
 -- 8 bytes each.
 --
--- ARGV[1] is the operation, ARGV[2] the caller's time and whether to prefer it to the
--- server's, ARGV[3] five numbers for each key. The answer is a string of packed numbers.
+-- The one argument holds a letter for the operation, the caller's time, whether to prefer that
+-- to the server's, and five numbers for each key. The answer is a string of packed numbers.
+-- Only keys in KEYS are touched, since proxies and managed servers route by them.
 
 local HEADER, SLOT, WRAP = '<I6I4I6I4I4', '<I4I4', 4294967296
 local SLOTS, MAX_CAPACITY = 60, 192
 local floor, ceil, max, min = math.floor, math.ceil, math.max, math.min
-local operation = ARGV[1]
+local HIT, PEEK, REFUND, DELETE, LIST_SLOTS, COUNT = 'h', 'p', 'r', 'd', 's', 'c'
 
-local now, faked = struct.unpack('<i8B', ARGV[2])
+local operation, now, faked = struct.unpack('<c1i8B', ARGV[1])
 if faked == 0 then
   local time = redis.pcall('TIME') -- an ACL may deny it
   if time[1] then now = time[1] * 1000 + floor(time[2] / 1000) end
@@ -105,11 +106,11 @@ local function book(ring, cost)
   ring.count, ring.total, ring.banned = ring.count + cost, ring.total + cost, 0
 end
 
-local function terms(i) return struct.unpack('<i8i8i8i8i8', ARGV[3], i * 40 - 39) end
+local function terms(i) return struct.unpack('<i8i8i8i8i8', ARGV[1], i * 40 - 29) end
 
 local answer = {}
 
-if operation == 'hit' or operation == 'peek' then
+if operation == HIT or operation == PEEK then
   local rings, stopped = {}, {}
   for i = 1, #KEYS do
     local quota, period, cost, ban, group = terms(i)
@@ -118,7 +119,7 @@ if operation == 'hit' or operation == 'peek' then
     local was = ring.banned
     ring.banned = lifted and 0 or min(was, now + ban)
     ring.wait = wait_for(ring, quota, cost)
-    if ring.wait > 0 and ring.banned == 0 and ban > 0 and operation == 'hit' then
+    if ring.wait > 0 and ring.banned == 0 and ban > 0 and operation == HIT then
       ring.wait, ring.banned = max(ring.wait, ban), now + ban
     end
     ring.changed = ring.changed or ring.banned ~= was or quota ~= ring.quota
@@ -128,7 +129,7 @@ if operation == 'hit' or operation == 'peek' then
   end
   for i = 1, #KEYS do
     local ring, booked = rings[i], 0
-    if operation == 'hit' then
+    if operation == HIT then
       if ring.cost > 0 and not stopped[0] and not stopped[ring.group] then
         book(ring, ring.cost)
         booked = ring.stamp
@@ -139,7 +140,7 @@ if operation == 'hit' or operation == 'peek' then
     answer[i] = struct.pack('<i8i8i8i8', ring.total, ring.wait, reset, booked)
   end
 
-elseif operation == 'refund' then
+elseif operation == REFUND then
   for i = 1, #KEYS do
     local _, period, cost, booked = terms(i)
     local ring = load(KEYS[i], period)
@@ -167,10 +168,10 @@ elseif operation == 'refund' then
     end
   end
 
-elseif operation == 'reset' then
+elseif operation == DELETE then
   for i = 1, #KEYS do redis.call('DEL', KEYS[i]) end
 
-elseif operation == 'slots' then
+elseif operation == LIST_SLOTS then
   local _, period = terms(1)
   local ring = load(KEYS[1], period)
   for at = 1, #ring.closed, 8 do
@@ -179,14 +180,12 @@ elseif operation == 'slots' then
   end
   answer[#answer + 1] = struct.pack('<i8i8', ring.stamp + period - now, ring.count)
 
-elseif operation == 'scan' then -- from the cursor in ARGV[4], for the pattern in ARGV[5]
-  -- ARGV[6] is where a key's prefix ends.
-  local page = redis.call('SCAN', ARGV[4], 'MATCH', ARGV[5], 'COUNT', 300) -- a millisecond or two
-  for i, key in ipairs(page[2]) do
-    local ring = load(key, (tonumber(key:match(':(%d+):{', ARGV[6])) or 1) * 1000)
+elseif operation == COUNT then
+  for i = 1, #KEYS do
+    local _, period = terms(i)
+    local ring = load(KEYS[i], period)
     answer[i] = struct.pack('<i8i8i8', ring.quota, ring.total, wait_for(ring, ring.quota, 1))
   end
-  return {page[1], table.concat(page[2], '\n'), table.concat(answer)}
 end
 
 return table.concat(answer)

@@ -1,0 +1,77 @@
+"""The names of counters in Redis: `<prefix><limit>:<seconds>:{<client>}`."""
+
+import logging
+import re
+from typing import Any
+
+from django.core.cache.backends.base import BaseCache, default_key_func
+
+from ...core.windows import Window
+from ..base import INTERNAL
+
+logger = logging.getLogger("ratelimit_window")
+
+VERSION = 1
+
+_COUNTER = re.compile(r"([^{]*):(\d+):{(.*)}", re.DOTALL)
+
+
+class Keys:
+    """KEY_FUNCTION makes only the prefix, so that one that hashes leaves the rest readable."""
+
+    def __init__(self, cache: Any, namespace: str) -> None:
+        self._cache = cache
+        self._stem = f"rlw{VERSION}{namespace}:"
+        self._default: str = default_key_func(self._stem, cache.key_prefix, cache.version)
+        # The back ends of django-valkey are no BaseCache, and their make_key may be async.
+        self._overridden = isinstance(cache, BaseCache) and (
+            type(cache).make_key is not BaseCache.make_key
+        )
+        self._custom = self._overridden or cache.key_func is not default_key_func
+        self._complained = False
+
+    def tenant(self) -> str:
+        if not self._custom:
+            return ""
+        cache = self._cache
+        try:
+            if self._overridden:
+                return str(cache.make_key(self._stem))
+            return str(cache.key_func(self._stem, cache.key_prefix, cache.version))
+        except Exception:  # such as outside any tenant; the request must still be counted
+            if not self._complained:
+                self._complained = True
+                logger.exception("The cache's KEY_FUNCTION failed. Such calls share counters.")
+            return self._default
+
+    def prefix(self) -> str:
+        return self.tenant() or self._default
+
+    def counter(self, window: Window, client: str) -> bytes:
+        by_tenant = self._custom and not client.startswith(INTERNAL)
+        prefix = self.prefix() if by_tenant else self._default
+        # The braces keep a client's counters together in a cluster or on a shard.
+        return f"{prefix}{window.prefix}{{{client}}}".encode()
+
+    def probe(self, tag: bytes) -> bytes:
+        return b"%bprobe:{%b}" % (self._default.encode(), tag)
+
+
+def pattern(prefix: str, name: str | None) -> bytes:
+    """For SCAN."""
+    start = prefix + (f"{name}:" if name else "")
+    return (re.sub(r"[*?\[\]\\]", r"\\\g<0>", start) + "*").encode()
+
+
+def parts(prefix: str, key: bytes) -> tuple[str, int, str] | None:
+    """Limit, period and client, if the key is the counter of an ordinary client."""
+    found = _COUNTER.fullmatch(key.decode(errors="replace"), len(prefix))
+    if not found or found[3].startswith(INTERNAL):
+        return None
+    return found[1], int(found[2]) * 1000, found[3]
+
+
+def hash_tag(key: bytes) -> bytes:
+    """The part of a key by which Redis places it."""
+    tag, brace, _ = key.partition(b"{")[2].partition(b"}")
+    return tag if tag and brace else key
