@@ -3,11 +3,9 @@
 from typing import Any
 
 from django.core import checks
-from django.core.cache import caches
 from django.core.exceptions import ImproperlyConfigured, ValidationError
 
 from .. import conf
-from ..stores.base import StoreError
 from ..stores.choice import store_class
 from ..stores.redis import RedisStore
 from ..stores.redis.alias import read_alias
@@ -17,11 +15,10 @@ from ..stores.redis.alias import read_alias
 def check_redis(**kwargs: Any) -> list[checks.CheckMessage]:
     try:
         options = conf.get()
-        if issubclass(store_class(options.store, options.cache), RedisStore):
-            read_alias(caches.create_connection(options.cache))
+        chosen = store_class(options.store, options.cache)
     except (ImproperlyConfigured, ValidationError, ImportError):
-        pass  # E001 and E002 report these
-    except StoreError as error:
-        hint = f'Correct CACHES["{options.cache}"], or set {conf.SETTING}["STORE"] to "local".'
-        return [checks.Error(str(error), hint=hint, id="ratelimit_window.E030")]
-    return []
+        return []  # E001 and E002 report these
+    if not issubclass(chosen, RedisStore) or not (problem := read_alias(options.cache).problem):
+        return []
+    hint = f'Correct CACHES["{options.cache}"], or set {conf.SETTING}["STORE"] to "local".'
+    return [checks.Error(problem, hint=hint, id="ratelimit_window.E030")]

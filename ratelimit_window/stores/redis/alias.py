@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any
 
+from django.core.cache import BaseCache, caches
+
 from ..base import StoreError
 
 _DRIVERS = ("redis", "valkey")
@@ -38,26 +40,30 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Alias:
-    endpoints: dict[str, Endpoint] = field(default_factory=dict)  # by location
+    cache: Any
+    endpoints: dict[str, Endpoint]  # by location
     shard: Callable[[str], str] | None = None  # from a key to its location
     sentinels: tuple[Endpoint, ...] = ()
     service: str = ""  # what the sentinels call the primary
+    problem: str = ""  # why it cannot be used for counting
 
 
-def read_alias(cache: Any) -> Alias:
-    """Connects to nothing. Raises StoreError if the alias cannot be used for counting."""
+def read_alias(name: str) -> Alias:
+    """Connects to nothing and never raises: requests fail over, and the system check says why."""
     try:
-        return _read(cache)
-    except StoreError:
-        raise
+        return _read(caches.create_connection(name))
+    except StoreError as error:
+        problem = str(error)
     except ImportError as error:
-        raise StoreError(f"The cache needs a package that is not installed: {error}.") from error
+        problem = f"The cache needs a package that is not installed: {error}."
     except Exception as error:  # the back ends raise anything for a wrong option
-        raise StoreError(f"The cache's settings cannot be used: {error!r}.") from error
+        problem = f"The cache's settings cannot be used: {error!r}."
+    return Alias(BaseCache({}), {}, problem=problem)
 
 
 def _read(cache: Any) -> Alias:
-    shard, extra = None, {}
+    shard = None
+    extra: dict[str, Any] = {}
     if hasattr(cache, "_servers"):  # Django's own
         client = cache._cache
         pools = {
@@ -76,12 +82,12 @@ def _read(cache: Any) -> Alias:
     first = next(iter(pools.values()))
     if manager := getattr(first, "sentinel_manager", None):
         sentinels = tuple(_endpoint(each.connection_pool, {}) for each in manager.sentinels)
-        return Alias(endpoints, shard, sentinels, first.service_name)
-    return Alias(endpoints, shard)
+        return Alias(cache, endpoints, shard, sentinels, first.service_name)
+    return Alias(cache, endpoints, shard)
 
 
 def _endpoint(pool: Any, extra: dict[str, Any]) -> Endpoint:
-    given = extra | {k: v for k, v in pool.connection_kwargs.items() if v is not None}
+    given = pool.connection_kwargs | extra
     arguments = {
         name: value
         for name, value in given.items()

@@ -39,6 +39,10 @@ class Connection:
                     raise TimeoutError("Timeout reading from socket") from None
             if not more:
                 raise ConnectionAbortedError("Connection closed by server")
+            if count == 1 and not data:  # the usual case: one string, which has come whole
+                head, _, rest = more.partition(b"\r\n")
+                if len(rest) >= 2 and head == b"$%d" % (len(rest) - 2):
+                    return [rest[:-2]]
             data, at = data[at:] + more, 0
             try:
                 while count:

@@ -22,7 +22,7 @@ _MAX_IDLE = 64
 class NodeError(StoreError):
     def __init__(self, node: "Node", reason: object) -> None:
         super().__init__(f"Redis at {node}: {reason}")
-        self.node = node
+        self.node, self.reason = node, str(reason) or "no answer"
 
 
 class HungUp(NodeError):
@@ -86,8 +86,8 @@ class Node:
             raise NodeError(self, "Timeout reading from socket")
         return self._read(connection, 1)[0]
 
-    def fail(self, error: StoreError) -> None:
-        self.failure = str(error)
+    def fail(self, error: NodeError) -> None:
+        self.failure = error.reason
         self.close()  # its other connections are suspect too, or lead to a demoted server
 
     def close(self) -> None:

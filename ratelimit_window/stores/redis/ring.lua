@@ -1,190 +1,190 @@
 -- The ring of core/ring.py, which explains it, for Redis.
 --
--- A counter is one string: a 24-byte header, then the closed slots, oldest first, of
--- 8 bytes each.
+-- A counter is one string: a 24-byte header, then the closed slots, oldest first, of 8 bytes each.
 --
 -- The one argument holds a letter for the operation, the caller's time, whether to prefer that
 -- to the server's, and five numbers for each key. The answer is a string of packed numbers.
 -- Only keys in KEYS are touched, since proxies and managed servers route by them.
+--
+-- Redis builds every function and table anew on each call. So a hit uses few of either.
 
-local HEADER, SLOT, WRAP = '<I6I4I6I4I4', '<I4I4', 4294967296
-local SLOTS, MAX_CAPACITY = 60, 192
-local floor, ceil, max, min = math.floor, math.ceil, math.max, math.min
 local HIT, PEEK, REFUND, DELETE, LIST_SLOTS, COUNT = 'h', 'p', 'r', 'd', 's', 'c'
+local SLOTS, MAX_CAPACITY = 60, 192
 
 local operation, now, faked = struct.unpack('<c1i8B', ARGV[1])
 if faked == 0 then
   local time = redis.pcall('TIME') -- an ACL may deny it
-  if time[1] then now = time[1] * 1000 + floor(time[2] / 1000) end
+  if time[1] then
+    local microseconds = time[2] + 0
+    now = time[1] * 1000 + (microseconds - microseconds % 1000) / 1000
+  end
 end
-
-local function tick_of(period) return floor(period / 4000000000) + 1 end
-local function number_of(stamp, period) return floor(stamp * SLOTS / period) end
 
 -- Stamp and count of the closed slot that starts at byte `at`.
-local function closed_slot(ring, at)
-  local ticks, count = struct.unpack(SLOT, ring.closed, at)
-  local tick = tick_of(ring.period)
-  local top = ceil(ring.stamp / tick)
-  return (top - (top - ticks) % WRAP) * tick, count
+local function closed_slot(closed, at, newest, period)
+  local ticks, count = struct.unpack('<I4I4', closed, at)
+  local tick = math.floor(period / 4000000000) + 1
+  local top = math.ceil(newest / tick)
+  return (top - (top - ticks) % 2 ^ 32) * tick, count
 end
 
--- The ring as it is now, without the slots that have left.
-local function load(key, period)
-  local ring = {period = period, stamp = 0, count = 0, banned = 0, total = 0, quota = 0,
-                closed = '', oldest = 0, changed = false, cost = 0, group = 0, wait = 0}
-  local value = redis.call('GET', key)
-  if not value or #value < 24 or #value % 8 ~= 0 then return ring end
-  ring.stamp, ring.count, ring.banned, ring.total, ring.quota = struct.unpack(HEADER, value)
-  ring.oldest = ring.stamp
-  if ring.stamp + period <= now then
-    ring.count, ring.total = 0, 0
-  elseif ring.stamp > now + period then -- the clock went back a long way
-    ring.stamp, ring.oldest, ring.count, ring.changed = now, now, ring.total, true
-  elseif #value > 24 then
-    ring.closed = value
-    local at = 25
-    while at < #value do
-      local stamp, count = closed_slot(ring, at)
-      if stamp + period > now then
-        ring.oldest = stamp
+-- The ring as it is now, without the slots that have left: stamp and count of the newest slot,
+-- end of the ban, total, latest quota, closed slots, and stamp of the oldest.
+local function load(value, period)
+  if not value or #value < 24 or #value % 8 ~= 0 then return 0, 0, 0, 0, 0, '', 0 end
+  local stamp, count, banned, total, quota = struct.unpack('<I6I4I6I4I4', value)
+  if stamp + period <= now then return stamp, 0, banned, 0, quota, '', stamp end
+  if stamp > now + period then -- the clock went back a long way
+    return now, total, banned, total, quota, '', now
+  end
+  for at = 25, #value, 8 do
+    local oldest, hits = closed_slot(value, at, stamp, period)
+    if oldest + period > now then
+      return stamp, count, banned, total, quota, value:sub(at), oldest
+    end
+    total = math.max(total - hits, count)
+  end
+  return stamp, count, banned, count, quota, '', stamp
+end
+
+local function save(key, stamp, count, banned, total, quota, closed, period)
+  -- Redis expires by the real clock, which runs on while a test's stands still.
+  local life = math.max(stamp + period, banned, now + 1) - now + faked * 600000
+  local value = struct.pack('<I6I4I6I4I4', stamp, count, banned, total, quota) .. closed
+  redis.call('SET', key, value, 'PX', string.format('%d', life))
+end
+
+-- Charge a ring if the cost fits. Returns used, wait, reset and stamp. A peek writes nothing.
+local function hit(key, value, peek, quota, period, cost, ban)
+  local stamp, count, was_banned, total, last_quota, closed, oldest = load(value, period)
+  local banned, wait, booked = 0, 0, 0
+  if was_banned > 0 and ban > 0 and quota <= last_quota then
+    banned = math.min(was_banned, now + ban)
+    wait = math.max(banned - now, 0)
+  end
+
+  if cost > quota then
+    wait = -1
+  elseif total + cost > quota then
+    local freed, excess = stamp, total + cost - quota
+    for at = 1, #closed, 8 do
+      local its_stamp, hits = closed_slot(closed, at, stamp, period)
+      excess = excess - hits
+      if excess <= 0 then
+        freed = its_stamp
         break
       end
-      ring.total, at = max(ring.total - count, ring.count), at + 8
     end
-    ring.closed = value:sub(at)
+    wait = math.max(wait, freed + period - now)
+    if ban > 0 and banned == 0 and not peek then wait, banned = math.max(wait, ban), now + ban end
   end
-  return ring
-end
 
-local function save(key, ring)
-  local header = struct.pack(HEADER, ring.stamp, ring.count, ring.banned, ring.total, ring.quota)
-  -- Redis expires by the real clock, which runs on while a test's stands still.
-  local life = max(ring.stamp + ring.period, ring.banned, now + 1) - now + faked * 600000
-  redis.call('SET', key, header .. ring.closed, 'PX', string.format('%d', life))
-end
-
--- The time until the cost fits: 0 if it does, -1 if it never will.
-local function wait_for(ring, quota, cost)
-  if cost > quota then return -1 end
-  local wait, excess = max(ring.banned - now, 0), ring.total + cost - quota
-  if excess <= 0 then return wait end
-  for at = 1, #ring.closed, 8 do
-    local stamp, count = closed_slot(ring, at)
-    excess = excess - count
-    if excess <= 0 then return max(wait, stamp + ring.period - now) end
-  end
-  return max(wait, ring.stamp + ring.period - now)
-end
-
--- One slot fewer: the first of the smallest pairs of neighbours within one sixtieth.
-local function join(ring)
-  local place, least
-  for at = 1, #ring.closed - 8, 8 do
-    local first, first_count = closed_slot(ring, at)
-    local second, second_count = closed_slot(ring, at + 8)
-    local apart = number_of(first, ring.period) ~= number_of(second, ring.period)
-    local harm = (apart and WRAP or 0) + first_count + second_count
-    if not least or harm < least then place, least = at, harm end
-  end
-  ring.closed = ring.closed:sub(1, place - 1) .. ring.closed:sub(place + 8, place + 11)
-                .. struct.pack('<I4', least % WRAP) .. ring.closed:sub(place + 16)
-end
-
-local function book(ring, cost)
-  if now > ring.stamp then
-    if ring.count > 0 and (ring.count * SLOTS >= ring.quota
-        or number_of(now, ring.period) ~= number_of(ring.stamp, ring.period)) then
-      if #ring.closed >= MAX_CAPACITY * 8 then join(ring) end
-      local ticks = ceil(ring.stamp / tick_of(ring.period)) % WRAP
-      ring.closed, ring.count = ring.closed .. struct.pack(SLOT, ticks, ring.count), 0
-      ring.oldest = closed_slot(ring, 1)
+  if cost > 0 and wait == 0 and not peek then
+    if now > stamp then -- else the hit joins the newest slot, also if the clock went back
+      -- Is the newest slot full, or was its last hit made before this sixtieth began?
+      if count > 0 and (count * SLOTS >= quota or (now - stamp) * SLOTS > now * SLOTS % period) then
+        if #closed >= MAX_CAPACITY * 8 then
+          -- Join the first of the smallest pairs of neighbours within one sixtieth.
+          local place, least
+          for at = 1, #closed - 8, 8 do
+            local first, first_hits = closed_slot(closed, at, stamp, period)
+            local second, second_hits = closed_slot(closed, at + 8, stamp, period)
+            local apart = math.floor(first * SLOTS / period) ~= math.floor(second * SLOTS / period)
+            local harm = (apart and 2 ^ 32 or 0) + first_hits + second_hits
+            if not least or harm < least then place, least = at, harm end
+          end
+          closed = closed:sub(1, place - 1) .. closed:sub(place + 8, place + 11)
+                   .. struct.pack('<I4', least % 2 ^ 32) .. closed:sub(place + 16)
+        end
+        local ticks = math.ceil(stamp / (math.floor(period / 4000000000) + 1))
+        closed, count = closed .. struct.pack('<I4I4', ticks % 2 ^ 32, count), 0
+        oldest = closed_slot(closed, 1, stamp, period)
+      end
+      stamp = now
     end
-    ring.stamp = now
+    if closed == '' then oldest = stamp end
+    count, total, banned, booked = count + cost, total + cost, 0, stamp
   end
-  if #ring.closed == 0 then ring.oldest = ring.stamp end
-  ring.count, ring.total, ring.banned = ring.count + cost, ring.total + cost, 0
+
+  -- A refusal is written only if it changes the terms, or the clock has gone back.
+  local changed = banned ~= was_banned or quota ~= last_quota or stamp == now
+  if booked > 0 or (wait > 0 and changed and not peek) then
+    save(key, stamp, count, banned, total, quota, closed, period)
+  end
+  return total, wait, total > 0 and oldest + period - now or 0, booked
 end
 
-local function terms(i) return struct.unpack('<i8i8i8i8i8', ARGV[1], i * 40 - 29) end
+local TERMS, VERDICT = '<i8i8i8i8i8', '<i8i8i8i8' -- the terms of key i start at byte i * 40 - 29
+
+if operation == HIT and #KEYS == 1 then
+  local value = redis.call('GET', KEYS[1])
+  return struct.pack(VERDICT, hit(KEYS[1], value, false, struct.unpack(TERMS, ARGV[1], 11)))
+end
 
 local answer = {}
 
 if operation == HIT or operation == PEEK then
-  local rings, stopped = {}, {}
-  for i = 1, #KEYS do
-    local quota, period, cost, ban, group = terms(i)
-    local ring = load(KEYS[i], period)
-    local lifted = ban == 0 or quota > ring.quota
-    local was = ring.banned
-    ring.banned = lifted and 0 or min(was, now + ban)
-    ring.wait = wait_for(ring, quota, cost)
-    if ring.wait > 0 and ring.banned == 0 and ban > 0 and operation == HIT then
-      ring.wait, ring.banned = max(ring.wait, ban), now + ban
-    end
-    ring.changed = ring.changed or ring.banned ~= was or quota ~= ring.quota
-    ring.quota, ring.cost, ring.group = quota, cost, group
-    if ring.wait ~= 0 then stopped[group] = true end
-    rings[i] = ring
+  local values, full, stopped = {}, {}, {}
+  for i, key in ipairs(KEYS) do
+    local quota, period, cost, ban, group = struct.unpack(TERMS, ARGV[1], i * 40 - 29)
+    values[i] = redis.call('GET', key)
+    local _, wait = hit(key, values[i], true, quota, period, cost, ban)
+    if wait ~= 0 then full[i], stopped[group] = true, true end
   end
-  for i = 1, #KEYS do
-    local ring, booked = rings[i], 0
-    if operation == HIT then
-      if ring.cost > 0 and not stopped[0] and not stopped[ring.group] then
-        book(ring, ring.cost)
-        booked = ring.stamp
-      end
-      if booked > 0 or (ring.wait > 0 and ring.changed) then save(KEYS[i], ring) end
-    end
-    local reset = ring.total > 0 and ring.oldest + ring.period - now or 0
-    answer[i] = struct.pack('<i8i8i8i8', ring.total, ring.wait, reset, booked)
+  for i, key in ipairs(KEYS) do
+    local quota, period, cost, ban, group = struct.unpack(TERMS, ARGV[1], i * 40 - 29)
+    -- A full counter is hit too: that charges nothing, and starts its ban.
+    local peek = operation == PEEK or (not full[i] and (stopped[0] or stopped[group]))
+    answer[i] = struct.pack(VERDICT, hit(key, values[i], peek, quota, period, cost, ban))
   end
 
 elseif operation == REFUND then
-  for i = 1, #KEYS do
-    local _, period, cost, booked = terms(i)
-    local ring = load(KEYS[i], period)
-    local place, stamp, count = nil, ring.stamp, ring.count
-    for at = 1, #ring.closed, 8 do
-      local its_stamp, its_count = closed_slot(ring, at)
-      if its_stamp >= booked then
-        place, stamp, count = at, its_stamp, its_count
+  for i, key in ipairs(KEYS) do
+    local _, period, cost, booked = struct.unpack(TERMS, ARGV[1], i * 40 - 29)
+    local stamp, count, _, total, quota, closed = load(redis.call('GET', key), period)
+    local place, its_stamp, its_count = nil, stamp, count
+    for at = 1, #closed, 8 do
+      local when, hits = closed_slot(closed, at, stamp, period)
+      if when >= booked then
+        place, its_stamp, its_count = at, when, hits
         break
       end
     end
-    local given = min(cost, count)
+    local given = math.min(cost, its_count)
     -- A slot of a later sixtieth is not the charge's: the counter has been reset since.
-    local later = number_of(stamp - tick_of(period) + 1, period) > number_of(booked, period)
-    if given > 0 and stamp >= booked and not later and booked + period > now then
+    local earliest = its_stamp - math.floor(period / 4000000000)
+    local later = math.floor(earliest * SLOTS / period) > math.floor(booked * SLOTS / period)
+    if given > 0 and its_stamp >= booked and not later and booked + period > now then
       if place then
-        local rest = count > given
-            and ring.closed:sub(place, place + 3) .. struct.pack('<I4', count - given) or ''
-        ring.closed = ring.closed:sub(1, place - 1) .. rest .. ring.closed:sub(place + 8)
+        local rest = closed:sub(place, place + 3) .. struct.pack('<I4', its_count - given)
+        if its_count == given then rest = '' end
+        closed = closed:sub(1, place - 1) .. rest .. closed:sub(place + 8)
       else
-        ring.count = count - given
+        count = count - given
       end
-      ring.total, ring.banned = max(ring.total - given, ring.count), 0
-      save(KEYS[i], ring)
+      save(key, stamp, count, 0, math.max(total - given, count), quota, closed, period)
     end
   end
 
 elseif operation == DELETE then
-  for i = 1, #KEYS do redis.call('DEL', KEYS[i]) end
+  for _, key in ipairs(KEYS) do redis.call('DEL', key) end
 
 elseif operation == LIST_SLOTS then
-  local _, period = terms(1)
-  local ring = load(KEYS[1], period)
-  for at = 1, #ring.closed, 8 do
-    local stamp, count = closed_slot(ring, at)
-    answer[#answer + 1] = struct.pack('<i8i8', stamp + period - now, count)
+  local _, period = struct.unpack(TERMS, ARGV[1], 11)
+  local stamp, count, _, _, _, closed = load(redis.call('GET', KEYS[1]), period)
+  for at = 1, #closed, 8 do
+    local when, hits = closed_slot(closed, at, stamp, period)
+    answer[#answer + 1] = struct.pack('<i8i8', when + period - now, hits)
   end
-  answer[#answer + 1] = struct.pack('<i8i8', ring.stamp + period - now, ring.count)
+  answer[#answer + 1] = struct.pack('<i8i8', stamp + period - now, count)
 
-elseif operation == COUNT then
-  for i = 1, #KEYS do
-    local _, period = terms(i)
-    local ring = load(KEYS[i], period)
-    answer[i] = struct.pack('<i8i8i8', ring.quota, ring.total, wait_for(ring, ring.quota, 1))
+elseif operation == COUNT then -- quota, used and wait, on the terms of the latest hit
+  for i, key in ipairs(KEYS) do
+    local _, period = struct.unpack(TERMS, ARGV[1], i * 40 - 29)
+    local value = redis.call('GET', key)
+    local _, _, _, _, quota = load(value, period)
+    local used, wait = hit(key, value, true, quota, period, 1, math.huge)
+    answer[i] = struct.pack('<i8i8i8', quota, used, wait)
   end
 end
 

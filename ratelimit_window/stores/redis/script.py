@@ -42,7 +42,7 @@ def run(
     """(positions of the items, reply) for each call. The calls to one node travel together."""
     for node, shares in servers.split([key for key, _ in items]).items():
         if node.failure:
-            raise NodeError(node, node.failure.removeprefix(f"Redis at {node}: "))
+            raise NodeError(node, node.failure)
         commands = [command(operation, [items[p] for p in share]) for share in shares]
         answered = zip(shares, node.call(b"".join(commands), len(commands)), strict=True)
         # Those that ran come first, so that the caller knows of them if another fails.

@@ -3,10 +3,9 @@
 import contextlib
 from binascii import crc_hqx
 from collections.abc import Sequence
-from typing import Any
 
 from ..base import StoreError
-from .alias import Alias, read_alias
+from .alias import Alias
 from .keys import hash_tag
 from .nodes import HungUp, Node, NodeError
 from .protocol import ErrorReply, pack
@@ -15,11 +14,7 @@ _HASH_SLOTS = 16_384
 
 
 class Servers:
-    def __init__(self, cache: Any, timeout: float) -> None:
-        try:
-            alias, self._unusable = read_alias(cache), ""
-        except StoreError as error:  # requests then fail over, and the system check explains
-            alias, self._unusable = Alias(), str(error)
+    def __init__(self, alias: Alias, timeout: float) -> None:
         self._alias, self._timeout = alias, timeout
         self._sentinels = [Node(endpoint, timeout) for endpoint in alias.sentinels]
         locate = self._ask_sentinels if alias.sentinels else None
@@ -50,7 +45,7 @@ class Servers:
         """For each node, the positions of the keys that may share a call."""
         if not self.known:
             if self.nodes and self.nodes[0].failure:
-                raise StoreError(self.nodes[0].failure)
+                raise NodeError(self.nodes[0], self.nodes[0].failure)
             self.discover()
         shares: dict[Node, dict[bytes, list[int]]] = {}
         for position, key in enumerate(keys):
@@ -60,8 +55,8 @@ class Servers:
 
     def discover(self) -> None:
         """Ask whether this is a cluster, and which member holds each slot."""
-        if self._unusable:
-            raise StoreError(self._unusable)
+        if self._alias.problem:
+            raise StoreError(self._alias.problem)
         if not self.known or self._owners:
             if not self._alias.shard and not self._sentinels:
                 self._ask_any()

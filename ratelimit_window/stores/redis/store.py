@@ -2,25 +2,21 @@
 
 import asyncio
 import contextlib
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from struct import Struct
 
-from django.core.cache import caches
-from django.utils.translation import gettext
-
 from ...core.tasks import uninterrupted
 from ...core.windows import Charge, Refund, Verdict, Window, stopped_groups
-from ..base import INTERNAL, PROBE, Counter, Status, Store, StoreError, StoreOptions
-from . import keys, script
+from ..base import INTERNAL, Counter, Status, Store, StoreError, StoreOptions
+from . import script, survey
+from .alias import read_alias
+from .keys import Keys
 from .nodes import Node, NodeError
-from .protocol import ErrorReply, pack
-from .script import COUNT, DELETE, HIT, LIST_SLOTS, PEEK, REFUND, Item, command, terms
+from .protocol import ErrorReply
+from .script import DELETE, HIT, LIST_SLOTS, PEEK, REFUND, Item, command, terms
 from .servers import Servers
 
-_VERDICT, _SLOT, _READING = Struct("<4q"), Struct("<2q"), Struct("<3q")
-_PAGE = b"300"  # keys to a SCAN, which then takes a millisecond or two
-_PROBE_TERMS = terms(PROBE[0].quota, PROBE[0].period, 1, 0, 0)
+_VERDICT, _SLOT = Struct("<4q"), Struct("<2q")
 
 
 class RedisStore(Store):
@@ -28,9 +24,9 @@ class RedisStore(Store):
 
     def __init__(self, options: StoreOptions) -> None:
         super().__init__(options)
-        cache = caches.create_connection(options.cache)
-        self._keys = keys.Keys(cache, options.namespace)
-        self._servers = Servers(cache, options.timeout)
+        alias = read_alias(options.cache)
+        self._keys = Keys(alias.cache, options.namespace)
+        self._servers = Servers(alias, options.timeout)
 
     def tenant(self) -> str:
         return self._keys.tenant()
@@ -72,33 +68,25 @@ class RedisStore(Store):
         return [(leaves, count) for leaves, count in _SLOT.iter_unpack(reply) if count]
 
     def scan(self, name: str | None = None) -> Iterator[list[Counter]]:
-        prefix = self._keys.prefix()
-        options = b"MATCH", keys.pattern(prefix, name), b"COUNT", _PAGE
-        for node in self._all_nodes():
-            cursor = None
-            while cursor != b"0":
-                try:
-                    [page] = node.call(pack(b"SCAN", cursor or b"0", *options))
-                    if isinstance(page, ErrorReply):
-                        raise NodeError(node, page)
-                except NodeError as error:
-                    raise StoreError(f"Counters cannot be listed with SCAN. {error}") from error
-                cursor, found = page
-                yield self._counters(prefix, found, name)
+        return survey.scan(self._servers, self._keys, name)
 
     def status(self) -> Status:
         try:
-            errors = [error for error in self._try_nodes().values() if error]
+            errors = [
+                error for error in survey.try_nodes(self._servers, self._keys).values() if error
+            ]
             problem = str(errors[0]) if errors else ""
         except StoreError as error:
             problem = str(error)
         servers = self._servers
-        note = "" if problem else next(filter(None, map(_eviction, servers.nodes)), "")
+        note = (
+            "" if problem else next(filter(None, map(survey.eviction_warning, servers.nodes)), "")
+        )
         location = ", ".join(map(str, servers.nodes))
         return Status(f"redis {servers.layout}".strip(), location, problem, note)
 
     def probe(self) -> None:
-        outcomes = self._try_nodes()
+        outcomes = survey.try_nodes(self._servers, self._keys)
         for node, error in outcomes.items():
             if error:
                 node.fail(error)
@@ -187,42 +175,6 @@ class RedisStore(Store):
             raise
         return None
 
-    def _all_nodes(self) -> list[Node]:
-        self._servers.discover()
-        if self._servers.hidden:  # if it is a cluster, redirections will name the other members
-            samples = [(self._keys.probe(b"%d" % tag), _PROBE_TERMS) for tag in range(200)]
-            list(script.run(self._servers, COUNT, samples))
-        return self._servers.nodes
-
-    def _try_nodes(self) -> dict[Node, StoreError | None]:
-        """Write to each node, and say how that went."""
-        servers = self._servers
-        servers.discover()
-        outcomes: dict[Node, StoreError | None] = dict.fromkeys(servers.nodes)
-        for node in outcomes:
-            candidates = map(self._keys.probe, servers.likely_tags(node))
-            if key := next((key for key in candidates if servers.owner(key) is node), None):
-                try:
-                    list(script.run_on(servers, node, HIT, [(key, _PROBE_TERMS)], [0]))
-                except StoreError as error:
-                    outcomes[node] = error
-        return outcomes
-
-    def _counters(self, prefix: str, found: list[bytes], only: str | None) -> list[Counter]:
-        named, items, counters = [], [], []
-        for key in found:
-            if (parts := keys.parts(prefix, key)) and only in (None, parts[0]):
-                named.append(parts)
-                items.append((key, terms(0, parts[1], 0, 0, 0)))
-        for positions, reply in script.run(self._servers, COUNT, items):
-            readings = zip(positions, _READING.iter_unpack(reply), strict=True)
-            counters += [
-                Counter(*named[position], quota, used, wait)
-                for position, (quota, used, wait) in readings
-                if used or wait > 0
-            ]
-        return counters
-
 
 def _undo(key: bytes, charge: Charge, stamp: int) -> Item:
     window, _, cost = charge
@@ -238,19 +190,3 @@ def _blame(error: NodeError, charges: Iterable[Charge]) -> None:
     """Bookkeeping that fails must not turn requests away from a node."""
     if not error.node.failure and any(not c[1].startswith(INTERNAL) for c in charges):
         error.node.fail(error)
-
-
-def _eviction(node: Node) -> str:
-    """A warning if the server may drop counters. All of them expire, so `volatile-` ones do."""
-    try:
-        [info] = node.call(pack(b"INFO", b"memory"))
-    except StoreError:
-        return ""
-    text = info.decode(errors="replace") if isinstance(info, bytes) else ""
-    policy = re.search(r"^maxmemory_policy:((?:allkeys|volatile)\S+)", text, re.MULTILINE)
-    if not policy or re.search(r"^maxmemory:0\s", text, re.MULTILINE):
-        return ""
-    return gettext(
-        "When its memory is full, this server drops counters: its maxmemory-policy is %(policy)s. "
-        "Use a server with noeviction."
-    ) % {"policy": policy[1]}
