@@ -125,7 +125,9 @@ def _headers(value: object) -> str | None:
 
 
 _PARSERS: dict[str, Callable[[Any], object]] = {
-    "STORE": lambda v: _text(v) if "." in _text(v) else choose(v, ("auto", "local", "cache")),
+    "STORE": lambda v: (
+        _text(v) if "." in _text(v) else choose(v, ("auto", "local", "cache", "database"))
+    ),
     "CACHE": _text,
     "TRUSTED_PROXIES": _proxies,
     "PROXY_HEADER": meta_name,

@@ -198,6 +198,21 @@ class Override(models.Model):
         return 0 < moment(self.expires) <= clock.now()
 
 
+class Counter(models.Model):
+    """The table of the database store, which reads and writes it without the ORM."""
+
+    id = models.BigIntegerField(primary_key=True)  # a digest of the label
+    label = models.BinaryField()  # the limit, the period and the client
+    ring = models.BinaryField()
+    expires = models.BigIntegerField(db_index=True)  # milliseconds since the epoch
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return bytes(self.label).replace(b"\0", b" ").decode(errors="replace").strip()
+
+
 # The admin lists only models, so each of its other pages has a proxy. An unmanaged model would
 # break dumpdata, which would look for its table.
 class Live(Rule):

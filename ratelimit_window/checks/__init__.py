@@ -21,6 +21,7 @@ from ..request import routes as routes
 from ..rules.ruleset import settings_rules
 from ..stores.choice import cache_kind, store_class
 from ..validation import for_field, reraise
+from . import database as database
 from . import views
 
 MIDDLEWARE = "ratelimit_window.middleware.RateLimitMiddleware"

@@ -7,11 +7,15 @@ from django.utils.module_loading import import_string
 from ..validation import invalid
 from .base import Store
 from .cache import CacheStore
+from .database import DatabaseCacheStore, DatabaseStore
 from .local import LocalStore
 
 # By module, so that looking at one back end imports no other's driver.
 _KINDS = {
     "django_redis.cache": "redis",
+    "django_valkey.cache": "redis",
+    "django_valkey.async_cache.cache": "redis",
+    "django_valkey.cluster_cache.cache": "redis",
     "django.core.cache.backends.redis": "redis",
     "django.core.cache.backends.memcached": "memcached",
     "django.core.cache.backends.locmem": "locmem",
@@ -34,6 +38,8 @@ def store_class(store: str, alias: str) -> type[Store]:
         store == "auto" and alias == "default" and alias not in settings.CACHES
     ):
         return LocalStore
+    if store == "database":
+        return DatabaseStore
     if store not in ("auto", "cache"):
         return _custom(store)
     kind = cache_kind(alias)
@@ -43,10 +49,12 @@ def store_class(store: str, alias: str) -> type[Store]:
         return RedisStore
     if store == "auto" and kind != "memcached":
         return LocalStore
-    if kind in ("database", "file", "dummy", "get-and-set"):
+    if kind == "database":
+        return DatabaseCacheStore
+    if kind in ("file", "dummy", "get-and-set"):
         raise invalid(
             "The cache %(value)s is a %(kind)s cache. It has no atomic incr, so it cannot "
-            'count parallel requests. Use Redis, memcached, or "STORE": "local".',
+            'count parallel requests. Use Redis, memcached, or "STORE": "local" or "database".',
             alias,
             kind=kind,
         )
@@ -62,5 +70,5 @@ def _custom(path: str) -> type[Store]:
         reason = "not a subclass of ratelimit_window.stores.Store"
     if isinstance(found, type) and issubclass(found, Store):
         return found
-    message = "%(value)s is not auto, local, cache or the path of a store (%(reason)s)."
+    message = "%(value)s is not auto, local, cache, database or the path of a store (%(reason)s)."
     raise invalid(message, path, reason=reason)

@@ -12,9 +12,7 @@ class OwnStore(LocalStore):
     remote = True
 
 
-@pytest.mark.parametrize(
-    "backend", ["db.DatabaseCache", "filebased.FileBasedCache", "dummy.DummyCache"]
-)
+@pytest.mark.parametrize("backend", ["filebased.FileBasedCache", "dummy.DummyCache"])
 def test_a_cache_that_cannot_count_is_an_error_only_when_chosen(settings, configure, backend):
     settings.CACHES = {
         "default": {"BACKEND": f"django.core.cache.backends.{backend}", "LOCATION": "x"}
