@@ -152,10 +152,10 @@ def _transact(
         answer = change(rings, now)
         for row_id, (label, window, client) in counters.items():
             its = rings[window.prefix, client]
-            expires = ring.expires(its, 0, window.period)
-            if its != stored.get(row_id) and (expires > now or stored.get(row_id)):
+            old, new, expires = stored.get(row_id), bytes(its), ring.expires(its, 0, window.period)
+            if new != old and (old or expires > now):
                 # Rounded up, so that most hits leave the column's index as it is.
-                rows.append(Row(row_id, label, bytes(its), expires + -expires % SWEEP_EVERY))
+                rows.append(Row(row_id, label, new, expires + -expires % SWEEP_EVERY))
         return answer, rows
 
     stored = table.read(ids)
