@@ -4,6 +4,7 @@ A driver cannot be told to stop waiting for a frozen server after a fraction of 
 request can stop waiting for a thread.
 """
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable
@@ -17,7 +18,9 @@ from .table import T, Table
 
 SIZE = 4
 
-_STEP = 0.005  # seconds
+# In seconds.
+_STEP = 0.005
+_FIRST_CONNECTION = 1  # allowed on top of the timeout, so that a slow handshake is no outage
 
 # A forked child keeps its parent's connections here. Closing one, as some drivers do when it is
 # collected, would end the parent's session.
@@ -29,6 +32,7 @@ class Pool:
         self.location = location
         self._connect = connect
         self._timeout = timeout
+        self._started = threading.Event()
         self._pid = os.getpid()
         self._mutex = threading.Lock()
         self._queue: SimpleQueue[tuple[Callable[[Table], Any], Future[Any]] | None] = SimpleQueue()
@@ -58,6 +62,9 @@ class Pool:
             self._queue.put(None)
 
     def _wait(self, future: Future[Any]) -> bool:
+        if not self._started.is_set():
+            self._started.wait(_FIRST_CONNECTION)
+            self._started.set()
         # Counted in steps and not by the clock, since time spent waiting for a busy CPU is no
         # fault of the database's.
         steps = max(round(self._timeout / _STEP), 1)
@@ -85,6 +92,10 @@ class Pool:
                 self._connections.append(connection)
 
     def _serve(self, connection: Connection) -> None:
+        # Connect before taking any work, which another thread can do meanwhile.
+        with contextlib.suppress(StoreError):  # the first work will meet the same error
+            connection.run(lambda table: table.execute("SELECT 1"))
+        self._started.set()
         for work, future in iter(self._queue.get, None):
             if future.set_running_or_notify_cancel():
                 try:

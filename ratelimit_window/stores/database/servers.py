@@ -1,14 +1,14 @@
 """One connection to PostgreSQL, MariaDB or MySQL, which no request's transaction shares."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from django.db import connections
 from django.db.utils import load_backend
 
 from ..base import StoreError
-from .table import NAME, STUCK, Row, T, Table
+from .table import FOR_EVER, NAME, STUCK, Row, T, Table
 
 _TRIES = 5
 
@@ -50,7 +50,7 @@ class Connection(Table):
         except Exception:
             if not was_idle:
                 raise
-            # The server may have dropped an idle connection. No work starts with a write, so
+            # The server may have dropped an idle connection. No work starts with a charge, so
             # sending its first statement again cannot charge twice.
             self.close()
             return self.execute(sql, values)
@@ -96,9 +96,9 @@ class PostgreSQL(Connection):
     no_table = "42P01"
     rolled_back = ("40001", "40P01")
 
-    def swap(self, row: Row, old: bytes | None) -> bool:
+    def swap(self, rows: Sequence[Row], old: Mapping[int, bytes]) -> bool:
         try:
-            return super().swap(row, old)
+            return super().swap(rows, old)
         except Exception as error:
             # Where the default isolation level is stricter, losing the race is an error.
             if self.code(error) in self.rolled_back:
@@ -117,12 +117,14 @@ class MySQL(Connection):
     )
     blob = "_binary %s"
     insert_new = f"INSERT IGNORE INTO {NAME} {{}}"
-    insert_or_set = f"INSERT INTO {NAME} {{}} ON DUPLICATE KEY UPDATE {{}}"
-    inserted = "VALUES({})"
-    # By any other route it would wait for rows that it does not delete, and out of order.
-    delete_from = f"DELETE {NAME} FROM {NAME} FORCE INDEX (PRIMARY)"
+    insert_or_lock = f"INSERT INTO {NAME} {{}} ON DUPLICATE KEY UPDATE ring = ring"
+    by_id = f"{NAME} FORCE INDEX (PRIMARY)"  # or it may lock other rows, and out of order
     no_table = 1146
     rolled_back = (1213,)
+
+    def delete(self, ids: Sequence[int], expired_by: int = FOR_EVER) -> None:
+        condition = f"{self._among(ids)} AND expires <= %s"
+        self.execute(f"DELETE {NAME} FROM {self.by_id} WHERE {condition}", [*ids, expired_by])
 
     def code(self, error: Exception) -> object:
         return error.args[0] if error.args else None

@@ -38,6 +38,7 @@ if hasattr(os, "register_at_fork"):
 
 class SQLite(Table):
     number = blob = "?"
+    for_update = ""  # a write locks the whole file
     begin = "BEGIN IMMEDIATE"
 
     def __init__(self, path: str, options: StoreOptions) -> None:
@@ -58,9 +59,6 @@ class SQLite(Table):
 
     def execute(self, sql: str, values: Sequence[object] = ()) -> Any:
         return self._connection.execute(sql, values)
-
-    def lock(self, ids: Sequence[int]) -> None:
-        """The transaction has locked the whole file."""
 
     def close(self) -> None:
         # A forked child must close it too, or SQLite would think that it has the parent's locks.

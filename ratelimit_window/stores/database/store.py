@@ -1,15 +1,15 @@
 """The database store: a row for each counter, which holds its ring.
 
 A hit reads its rows with no lock and works out the answer in Python. A refusal usually changes
-nothing, and ends there. One counter is written back only if no one else has changed it. If
-someone has, or there are several, the hit is made again with the rows locked.
+nothing, and ends there. Otherwise one statement writes the rows back, unless someone else has
+changed them, and then the hit starts again. So a worker that loses the CPU holds up no other.
+Only a hit that keeps losing the race locks its rows first.
 
 All of this runs on the store's own connections, outside the request's transaction.
 """
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from hashlib import blake2b
 from operator import methodcaller
 
@@ -21,11 +21,12 @@ from ...core import clock, ring
 from ...core.windows import Charge, Refund, Verdict, Window, all_at_once
 from ..base import INTERNAL, Counter, Status, Store, StoreError, StoreOptions
 from .routing import open_database
-from .table import Database, Row, T, Table
+from .table import Database, Row, T, Table, blank
 
 SWEEP_EVERY = 60_000
 BATCH = 500  # rows to a call, so that no call holds requests up
 
+_UNLOCKED_TRIES = 8
 _SWEEP_BATCHES = 10  # at one go; any more wait for the next flush
 
 Rings = dict[tuple[str, str], bytearray]  # by the window's prefix and the client
@@ -36,6 +37,7 @@ class DatabaseStore(Store):
         super().__init__(options)
         self._database: Database | None = None
         self._mutex = threading.Lock()
+        self._turns = [threading.Lock() for _ in range(64)]
         self._swept = 0
 
     def hit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
@@ -118,7 +120,13 @@ class DatabaseStore(Store):
     ) -> T:
         labels = [self._label(*counter) for counter in counters]
         by_id = {_id(label): (label, *each) for label, each in zip(labels, counters, strict=True)}
-        return self._open().run(partial(_transact, by_id, change))
+
+        def work(table: Table) -> T:
+            # This worker's threads take turns at a counter, rather than race each other.
+            with self._turns[min(by_id) % len(self._turns)]:
+                return _transact(by_id, change, table)
+
+        return self._open().run(work)
 
 
 class DatabaseCacheStore(DatabaseStore):
@@ -142,8 +150,9 @@ def _transact(
 ) -> T:
     ids = list(counters)
 
-    def attempt(stored: dict[int, bytes]) -> tuple[T, list[Row]]:
-        """The answer, and the rows that must be written for it to hold."""
+    def attempt() -> tuple[bool, T]:
+        """Whether the answer holds, and the answer."""
+        stored = table.read(ids)
         now, rows = clock.now(), []
         rings = {
             (window.prefix, client): bytearray(stored.get(row_id) or ring.EMPTY)
@@ -156,21 +165,14 @@ def _transact(
             if new != old and (old or expires > now):
                 # Rounded up, so that most hits leave the column's index as it is.
                 rows.append(Row(row_id, label, new, expires + -expires % SWEEP_EVERY))
-        return answer, rows
+        return not rows or table.swap(rows, stored), answer
 
-    stored = table.read(ids)
-    answer, rows = attempt(stored)
-    if not rows:
-        return answer
-    old = stored.get(ids[0])
-    # A row that was made only to be locked has no label yet, and a swap would not give it one.
-    if len(ids) == 1 and old != b"" and table.swap(rows[0], old):
-        return answer
-    with table.locked(ids):
-        answer, rows = attempt(table.read(ids))
-        if rows:
-            table.write(rows)
-    return answer
+    for _ in range(_UNLOCKED_TRIES):
+        holds, answer = attempt()
+        if holds:
+            return answer
+    with table.locked([blank(row_id, label) for row_id, (label, _, _) in counters.items()]):
+        return attempt()[1]
 
 
 def _join(*parts: str) -> bytes:
@@ -184,7 +186,7 @@ def _id(label: bytes) -> int:
 
 def _counter(label: bytes, stored: bytes, now: int) -> Counter | None:
     _, name, period, client = label.decode(errors="surrogatepass").split("\0", 3)
-    if client.startswith(INTERNAL):
+    if not stored or client.startswith(INTERNAL):
         return None
     its = bytearray(stored)
     quota, banned = ring.terms(its, 0)

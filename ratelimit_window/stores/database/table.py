@@ -2,12 +2,13 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 T = TypeVar("T")
 
 NAME = "ratelimit_window_counter"
+FOR_EVER = 2**63 - 1
 
 # Seconds after which a call that hangs gives up its connection or its locks. Requests stop
 # waiting much sooner, after TIMEOUT.
@@ -21,16 +22,24 @@ class Row(NamedTuple):
     expires: int
 
 
+def blank(row_id: int, label: bytes) -> Row:
+    """It stands for a missing row, and has expired already."""
+    return Row(row_id, label, b"", 0)
+
+
 class Table(ABC):
-    """The table as one connection sees it. Outside `locked`, each statement commits by itself."""
+    """The table as one connection sees it. Outside `locked`, each statement commits by itself.
+
+    Rows are always locked in the order of their ids, so no two calls wait for each other.
+    """
 
     # A subclass spells these for its database.
     number = blob = "%s"
+    by_id = NAME
+    for_update = "FOR UPDATE"
     begin = "BEGIN"
     insert_new = f"INSERT INTO {NAME} {{}} ON CONFLICT (id) DO NOTHING"
-    insert_or_set = f"INSERT INTO {NAME} {{}} ON CONFLICT (id) DO UPDATE SET {{}}"
-    inserted = "excluded.{}"
-    delete_from = f"DELETE FROM {NAME}"
+    insert_or_lock = f"INSERT INTO {NAME} {{}} ON CONFLICT (id) DO UPDATE SET ring = {NAME}.ring"
 
     @abstractmethod
     def execute(self, sql: str, values: Sequence[object] = ()) -> Any:
@@ -40,40 +49,40 @@ class Table(ABC):
         found = self.execute(f"SELECT id, ring FROM {NAME} WHERE {self._among(ids)}", ids)
         return {row_id: bytes(ring) for row_id, ring in found.fetchall()}
 
-    def swap(self, row: Row, old: bytes | None) -> bool:
-        """Write the row, unless it has changed since it was read with this ring, or was absent."""
-        if old is None:
-            return bool(self.execute(self.insert_new.format(self._rows(1)), row).rowcount)
+    def swap(self, rows: Sequence[Row], old: Mapping[int, bytes]) -> bool:
+        """Write all of the rows, or none if one has changed since `read` gave the old rings."""
+        if missing := [row for row in rows if row.id not in old]:
+            if len(rows) == 1:
+                return self._insert(self.insert_new, rows)
+            self._insert(self.insert_new, [blank(row.id, row.label) for row in missing])
+        ids = [row.id for row in rows]
+        rings, expiries = self._each(ids, self.blob), self._each(ids, self.number)
+        values: list[object] = [value for row in rows for value in (row.id, row.ring)]
+        values += [value for row in rows for value in (row.id, row.expires)]
+        unchanged = f"ring = {rings}"
+        if len(rows) > 1:
+            # Every row is locked before any is compared, or InnoDB would let some go again.
+            held = self._locking("ring, id", self._among(ids), len(ids))
+            unchanged = f"(SELECT COUNT(*) FROM ({held}) AS held WHERE {unchanged}) = {len(ids)}"
+            values += ids
+        values += [value for row in rows for value in (row.id, old.get(row.id, b""))]
         sql = (
-            f"UPDATE {NAME} SET ring = {self.blob}, expires = {self.number} "
-            f"WHERE id = {self.number} AND ring = {self.blob}"
+            f"UPDATE {self.by_id} SET ring = {rings}, expires = {expiries} "
+            f"WHERE {unchanged} AND {self._among(ids)}"
         )
-        return bool(self.execute(sql, (row.ring, row.expires, row.id, old)).rowcount)
+        return bool(self.execute(sql, values + ids).rowcount)
 
     @contextlib.contextmanager
-    def locked(self, ids: Sequence[int]) -> Iterator[None]:
+    def locked(self, blanks: Sequence[Row]) -> Iterator[None]:
         """A transaction that holds these rows. After an error, the caller must roll it back."""
         self.execute(self.begin)
-        self.lock(ids)
+        self._insert(self.insert_or_lock, blanks)  # only a row that exists can be locked
         yield
         self.execute("COMMIT")
 
-    def lock(self, ids: Sequence[int]) -> None:
-        """In the order of their ids, so that no two transactions wait for each other.
-
-        Only a row that exists can be locked, so a missing one is inserted, empty and expired.
-        """
-        self._upsert([Row(row_id, b"", b"", 0) for row_id in sorted(ids)], f"ring = {NAME}.ring")
-
-    def write(self, rows: Sequence[Row]) -> None:
-        """For rows that are locked."""
-        columns = (f"{column} = {self.inserted.format(column)}" for column in Row._fields[1:])
-        self._upsert(rows, ", ".join(columns))
-
-    def delete(self, ids: Sequence[int], expired_by: int = 2**63 - 1) -> None:
-        with self.locked(ids):
-            sql = f"{self.delete_from} WHERE {self._among(ids)} AND expires <= {self.number}"
-            self.execute(sql, [*ids, expired_by])
+    def delete(self, ids: Sequence[int], expired_by: int = FOR_EVER) -> None:
+        which = self._locking("id", f"{self._among(ids)} AND expires <= {self.number}", len(ids))
+        self.execute(f"DELETE FROM {NAME} WHERE id IN ({which})", [*ids, expired_by])
 
     def expired(self, now: int, most: int) -> list[int]:
         sql = f"SELECT id FROM {NAME} WHERE expires <= {self.number} ORDER BY expires LIMIT {most}"
@@ -85,13 +94,18 @@ class Table(ABC):
         found = self.execute(f"{sql} LIMIT {most}", [after]).fetchall()
         return [(row_id, bytes(label), bytes(ring)) for row_id, label, ring in found]
 
-    def _upsert(self, rows: Sequence[Row], changes: str) -> None:
-        sql = self.insert_or_set.format(self._rows(len(rows)), changes)
-        self.execute(sql, [value for row in rows for value in row])
+    def _insert(self, template: str, rows: Sequence[Row]) -> bool:
+        one = f"({self.number}, {self.blob}, {self.blob}, {self.number})"
+        sql = template.format(f"(id, label, ring, expires) VALUES {', '.join([one] * len(rows))}")
+        return bool(self.execute(sql, [value for row in sorted(rows) for value in row]).rowcount)
 
-    def _rows(self, count: int) -> str:
-        row = f"({self.number}, {self.blob}, {self.blob}, {self.number})"
-        return f"(id, label, ring, expires) VALUES {', '.join([row] * count)}"
+    def _locking(self, columns: str, condition: str, count: int) -> str:
+        # The LIMIT stops the planner from merging this into the statement around it.
+        select = f"SELECT {columns} FROM {self.by_id} WHERE {condition}"
+        return f"{select} ORDER BY id LIMIT {count} {self.for_update}"
+
+    def _each(self, ids: Sequence[int], value: str) -> str:
+        return f"CASE id {f'WHEN {self.number} THEN {value} ' * len(ids)}END"
 
     def _among(self, ids: Sequence[int]) -> str:
         return f"id IN ({', '.join([self.number] * len(ids))})"

@@ -66,7 +66,11 @@ def test_a_rollback_undoes_no_charge_and_a_write_lock_holds_none_up(store, site)
     assert [passes(store, client=client) for client in "ab"] == [False, False]
 
 
-def test_workers_that_charge_in_any_order_are_exact_and_never_deadlock(open_store, monkeypatch):
+@pytest.mark.parametrize("tries", [1, 1000])
+def test_workers_that_charge_in_any_order_are_exact_and_never_deadlock(
+    open_store, monkeypatch, tries
+):
+    monkeypatch.setattr(module, "_UNLOCKED_TRIES", tries)
     for kind in servers.BY_VENDOR.values():
         monkeypatch.setattr(kind, "rolled_back", ())  # a second try would hide a deadlock
     stores = [open_store() for _ in range(3)]
@@ -110,10 +114,13 @@ def test_a_server_that_serializes_by_default_is_still_exact(open_store, site):
         assert sum(pool.map(lambda _: passes(store, window), range(200))) == 150
 
 
-def test_a_hit_is_one_read_and_one_write(store, statements):
-    window = Window("two", 2, MINUTE)
-    assert [passes(store, window) for _ in range(2)] == [True, True]
-    assert statements == ["SELECT", "INSERT", "SELECT", "UPDATE"]
+def test_a_hit_is_one_read_and_one_write_and_holds_no_lock_between(store, statements):
+    minute, hour = Window("two", 9, MINUTE), Window("two", 9, HOUR)
+    for charges in [(minute, "a", 1)], [(minute, "b", 1), (hour, "b", 1)]:
+        store.hit(charges)
+        statements.clear()
+        assert store.hit(charges)[0][0] == 2
+        assert statements == ["SELECT", "UPDATE"]
 
 
 def test_a_flood_of_refusals_makes_one_read_a_second_and_no_write(store, statements, now):
@@ -157,8 +164,10 @@ def test_a_row_that_is_charged_during_a_sweep_stays(store, now):
     assert not passes(store)
 
 
-def test_a_row_that_was_only_locked_is_listed_once_charged(store):
+def test_a_row_that_was_only_locked_is_listed_once_charged(store, monkeypatch):
+    monkeypatch.setattr(module, "_UNLOCKED_TRIES", 0)
     store.hit([(ONE, "a", 1), (ONE, "b", 0)])
+    assert listed(store) == [("one", "a")]
     assert passes(store, client="b")
     assert listed(store) == [("one", "a"), ("one", "b")]
 
