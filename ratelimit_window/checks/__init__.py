@@ -16,12 +16,10 @@ from django.utils.module_loading import import_string
 from .. import conf
 from ..limits.callables import check_signature
 from ..limits.registry import limits_in_code
-from ..limits.views import limits_of as limits_of
-from ..request import routes as routes
 from ..rules.ruleset import settings_rules
 from ..stores.choice import cache_kind, store_class
 from ..validation import for_field, reraise
-from . import views
+from . import cache, database, redis, views  # noqa: F401 - importing registers their checks
 
 MIDDLEWARE = "ratelimit_window.middleware.RateLimitMiddleware"
 _AUTHENTICATION = "django.contrib.auth.middleware.AuthenticationMiddleware"

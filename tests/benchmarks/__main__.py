@@ -7,6 +7,7 @@ PARTS = {
     "local": ["calls", "local"],
     "redis": ["calls", "redis"],
     "memcached": ["calls", "memcached"],
+    "database": ["database"],
     "local-layers": ["layers", "local"],
     "redis-layers": ["layers", "redis"],
     "scale": ["scale"],
