@@ -36,7 +36,7 @@ class Conf:
     on_store_error: str = "local"
     timeout: float = 0.25
     local_dir: str | None = None
-    local_counters: int = 50_000
+    local_counters: int = 1_000_000
 
 
 @cache
@@ -64,9 +64,20 @@ def forget() -> None:
 
 
 def project() -> str:
-    """An ID that a project's workers and its manage.py share with no other project."""
+    """An ID that a project's workers and its manage.py share, in every release folder.
+
+    The part before the dot does not depend on SECRET_KEY, so that a changing key can be noticed.
+    """
+    names = os.environ.get("DJANGO_SETTINGS_MODULE"), getattr(settings, "ROOT_URLCONF", None)
+    site = b"" if get().local_dir else os.fsencode(f"{names[0]}|{names[1]}")
+    keyed = blake2b(site, key=secret(), digest_size=8)
+    return f"{blake2b(site, digest_size=4).hexdigest()}.{keyed.hexdigest()}"
+
+
+def former_project() -> str:
+    """The ID under which the local store kept its table of format 1."""
     place = ""
-    if not get().local_dir:  # with LOCAL_DIR, counts survive a move to a new release folder
+    if not get().local_dir:
         names = os.environ.get("DJANGO_SETTINGS_MODULE"), getattr(settings, "ROOT_URLCONF", None)
         module = sys.modules.get(names[0] or "__main__")
         place = f"{Path(getattr(module, '__file__', None) or '').resolve().parent}|{names[1]}"

@@ -44,6 +44,9 @@ _HEADER = Struct("<qIqqIIBB")
 _SLOT = Struct("<II")
 _read, _pack = _HEADER.unpack_from, _HEADER.pack
 
+# For an owner that writes a first hit itself: (now, cost, now, 0, cost, quota, 0, 0).
+pack_header = _pack
+
 HEADER_SIZE, SLOT_SIZE = _HEADER.size, _SLOT.size
 EMPTY = bytes(HEADER_SIZE)
 
@@ -183,6 +186,27 @@ def slots(buffer: Buffer, at: int, capacity: int, now: int, period: int) -> list
     stamp, count, _, _, _, _, head, size = _read(buffer, at)
     every = [*_closed(buffer, at, capacity, period, stamp, head, size), (stamp, count)]
     return [(when + period - now, hits) for when, hits in every if hits and when + period > now]
+
+
+def combined(rings: Sequence[bytearray], period: int) -> bytearray:
+    """One ring with all the hits and the longest ban of these, and the first one's quota."""
+    tick = _tick(period)
+    every = sorted(
+        (leaves - period, count)
+        for each in rings
+        for leaves, count in slots(each, 0, capacity_of(each), 0, period)
+    )
+    stamp, count = every.pop() if every else (0, 0)
+    closed = [(-(-when // tick) * tick, hits) for when, hits in every]
+    while len(closed) > MAX_CAPACITY:
+        closed = _joined(closed, period)
+    oldest, total = closed[0][0] if closed else stamp, count + sum(hits for _, hits in closed)
+    banned, quota = max(_read(each)[3] for each in rings), _read(rings[0])[5]
+    result = bytearray(
+        _pack(stamp, count, oldest, banned, total & 0xFFFFFFFF, quota, 0, len(closed))
+    )
+    _write_closed(result, 0, closed, period)
+    return result
 
 
 def terms(buffer: Buffer, at: int) -> tuple[int, int]:

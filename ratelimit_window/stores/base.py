@@ -27,8 +27,9 @@ class StoreOptions:
     namespace: str = ""  # set in a test run, which must see no counter but its own
     project: str = ""  # tells the projects on one host apart
     directory: str | None = None
-    counters: int = 50_000
+    counters: int = 1_000_000
     observe: bool = False  # look at a running server's store; create none
+    former_project: str = ""  # under which a local table of format 1 may lie
 
 
 class Counter(NamedTuple):

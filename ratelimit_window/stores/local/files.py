@@ -1,12 +1,12 @@
 """Finding, creating and replacing the file that a project's processes share.
 
-It is <root>/ratelimit-window-<project>-<user id>/counters-v1, in a folder that only its
+It is <root>/ratelimit-window-<project>-<user id>/counters-v2, in a folder that only its
 owner can enter. Every step goes through that folder's descriptor and follows no link.
 """
 
 import contextlib
 import errno
-import mmap
+import logging
 import os
 import shutil
 import tempfile
@@ -16,16 +16,19 @@ from pathlib import Path
 
 from django.utils.translation import gettext
 
-from ..base import StoreOptions
-from . import layout, table
-from .mapping import TRY_LOCK, UNLOCK, Busy, Mapping, Retired, flock, pauses
+from ..base import StoreError, StoreOptions
+from . import format1, layout
+from .locks import TRY_LOCK, UNLOCK, flock, wait_for_flock
+from .mapping import Mapping, extend
 
 FILE = f"counters-v{layout.VERSION}"
 
+logger = logging.getLogger("ratelimit_window")
+
 _FOLDER = "ratelimit-window-"
-_SPARE_ROOM = 16 << 20  # left for others on a small /dev/shm
 _IN_USE = 10  # seconds; a worker touches its file every second
 _ABANDONED_AFTER = 3600  # seconds
+_OTHER_KEYS = 3  # unused tables that are kept of the same settings under other secret keys
 
 
 def roots(options: StoreOptions) -> list[Path]:
@@ -40,24 +43,43 @@ def roots(options: StoreOptions) -> list[Path]:
 
 def private_folder(options: StoreOptions) -> Path:
     """The project's folder on this host, which only this user can enter. Raises OSError."""
-    name = f"{_FOLDER}{options.project}-{os.geteuid()}"
-    folders = [root / name for root in roots(options)]
-    folder = min(folders, key=lambda each: not os.path.lexists(each))
+    folder = min(_folders(options, options.project), key=lambda each: not os.path.lexists(each))
     folder.mkdir(mode=0o700, exist_ok=True)
     with _enter(folder, os.geteuid()):
         return folder
 
 
-def share(options: StoreOptions, resize: bool) -> Mapping:
-    """Open this user's file, or make it. Raises OSError with every reason if none works."""
-    name = f"{_FOLDER}{options.project}-{os.geteuid()}"
-    folders = [root / name for root in roots(options)]
+def share(options: StoreOptions, lost: Mapping | None = None) -> tuple[Mapping, bool]:
+    """This user's table, and whether it had to be made. A new one is a copy of `lost`, if given.
+
+    Raises OSError with every reason if no folder works.
+    """
+
+    def drawbacks(folder: Path) -> tuple[bool, bool]:
+        small = True  # as Docker's /dev/shm is
+        with contextlib.suppress(OSError):
+            small = (
+                shutil.disk_usage(folder.parent).total < options.counters * layout.TYPICAL_RECORD
+            )
+        return not os.path.lexists(folder / FILE), small
+
     reasons = []
-    for folder in sorted(folders, key=lambda folder: not os.path.lexists(folder / FILE)):
+    for folder in sorted(_folders(options, options.project), key=drawbacks):
         try:
             folder.mkdir(mode=0o700, exist_ok=True)
             with _enter(folder, os.geteuid()) as inside:
-                return _open_or_create(folder, inside, options, resize)
+                wait_for_flock(
+                    inside, TRY_LOCK, max(options.timeout, 3)
+                )  # an upgrade takes a while
+                if found := _open(options, folder, inside):
+                    _remove_format1(options)
+                    return found, False
+                if not lost:
+                    _remove_unused(options, folder)
+                _create(options, folder, inside, lost)
+                if found := _open(options, folder, inside):
+                    return found, True
+                raise FileNotFoundError(errno.ENOENT, "the file vanished as it was made")
         except OSError as error:
             reasons.append(f"{folder}: {error.strerror}")
     raise OSError("; ".join(reasons) or "there is no temporary directory")
@@ -73,7 +95,7 @@ def find(options: StoreOptions) -> Mapping:
             owner = int(folder.name.rpartition("-")[2])
             try:
                 with _enter(folder, owner) as inside:
-                    if mapping := _open(folder, inside):
+                    if mapping := _open(options, folder, inside):
                         found.setdefault(owner, (os.stat(FILE, dir_fd=inside).st_mtime, mapping))
             except OSError as error:
                 advice = gettext("Run this as the server's user or root.")
@@ -89,10 +111,14 @@ def find(options: StoreOptions) -> Mapping:
     places = ", ".join(str(root / pattern) for root in roots(options))
     message = gettext(
         "Found no counters of a running server. Looked for %s. The server makes them at its "
-        "first limited request; it must run on this host, from the same project directory, "
-        "with the same SECRET_KEY."
+        "first limited request; it must run on this host, with the same settings module "
+        "and SECRET_KEY."
     )
     raise OSError(message % places + "".join(reasons))
+
+
+def _folders(options: StoreOptions, project: str) -> list[Path]:
+    return [root / f"{_FOLDER}{project}-{os.geteuid()}" for root in roots(options)]
 
 
 @contextlib.contextmanager
@@ -108,91 +134,90 @@ def _enter(folder: Path, owner: int) -> Iterator[int]:
         os.close(inside)
 
 
-def _open(folder: Path, inside: int) -> Mapping | None:
+def _open(options: StoreOptions, folder: Path, inside: int, name: str = FILE) -> Mapping | None:
     """None if the file is missing or is no table."""
-    flags = os.O_RDWR | os.O_NOFOLLOW
     try:
-        mapped = os.open(FILE, flags, dir_fd=inside)
+        descriptor = os.open(name, os.O_RDWR | os.O_NOFOLLOW, dir_fd=inside)
     except FileNotFoundError:
         return None
-    try:
-        header = os.pread(mapped, layout.HEADER.size, 0).ljust(layout.HEADER.size)
-        magic, version, buckets, _ = layout.HEADER.unpack(header)
-        expected = layout.MAGIC, layout.VERSION, layout.size_of(buckets)
-        if not buckets or (magic, version, os.fstat(mapped).st_size) != expected:
-            return None
-        # Mapping every page now spares each new client a page fault.
-        memory = mmap.mmap(mapped, 0, mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0))
-        return Mapping(memory, folder / FILE, os.open(FILE, flags, dir_fd=inside))
-    finally:
-        os.close(mapped)
+    size = layout.size_in(os.pread(descriptor, 64, 0))
+    if layout.FIRST_SIZE <= size <= os.fstat(descriptor).st_size:
+        return Mapping(options, folder / name, descriptor)
+    os.close(descriptor)
+    return None
 
 
-def _open_or_create(folder: Path, inside: int, options: StoreOptions, resize: bool) -> Mapping:
-    # One process at a time, until it leaves the folder.
-    for pause in pauses(options.timeout * 3):
-        if not flock(inside, TRY_LOCK):
-            break
-        time.sleep(pause)
-    buckets = layout.buckets_for(options.counters)
-    old = _open(folder, inside)
-    if old and (old.table.buckets == buckets or not resize):
-        return old
+def _create(options: StoreOptions, folder: Path, inside: int, lost: Mapping | None) -> None:
+    size = lost.table.size if lost else layout.FIRST_SIZE
+    flags = os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
     try:
-        _remove_abandoned(folder)
-        _create(folder, inside, buckets, old, options.timeout)
-    except OSError:
-        if not old:
-            raise
+        with open(os.open("new", flags, 0o600, dir_fd=inside), "r+b") as file:
+            if not extend(file.fileno(), size):
+                raise OSError(errno.ENOSPC, "there is too little room")
+            file.write(lost.table.words if lost else layout.new_header())
+        # A damaged table is still in place, and has had the counters of format 1 already.
+        first = not lost and not os.path.lexists(folder / FILE)
+        if first and (new := _open(options, folder, inside, "new")):
+            for counter in _of_format1(options):
+                new.table.merge(counter)
+                new.refresh()
+        os.rename("new", FILE, src_dir_fd=inside, dst_dir_fd=inside)
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink("new", dir_fd=inside)
-    if new := _open(folder, inside):
-        return new
-    raise FileNotFoundError(errno.ENOENT, "the file vanished as it was made")
 
 
-def _create(folder: Path, inside: int, buckets: int, old: Mapping | None, timeout: float) -> None:
-    size = layout.size_of(buckets)
-    if shutil.disk_usage(folder).free < size + _SPARE_ROOM:
-        raise OSError(errno.ENOSPC, f"it needs {size + _SPARE_ROOM >> 20} MiB free")
-    flags = os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
-    with open(os.open("new", flags, 0o600, dir_fd=inside), "r+b") as file:
-        # Written out, not left sparse: a page that a full disk cannot supply is SIGBUS.
-        file.write(layout.new_header(buckets, old.table.salt if old else None))
-        while file.tell() < size:
-            file.write(bytes(min(size - file.tell(), 1 << 20)))
-        file.flush()
-        new = table.Table(mmap.mmap(file.fileno(), 0))
-
-    def publish() -> None:
-        os.rename("new", FILE, src_dir_fd=inside, dst_dir_fd=inside)
-
-    if not old:
-        return publish()
-
-    def succeed(outgoing: table.Table, *_: None) -> None:
-        new.adopt(outgoing)
-        publish()
-        old.retire()
-
-    for pause in pauses(timeout):
-        try:
-            return old.run(succeed)
-        except Retired:
-            return publish()
-        except Busy:
-            time.sleep(pause)
-
-
-def _remove_abandoned(own: Path) -> None:
-    """Free the tables of earlier deployments: long unused, and with no live counter."""
-    for folder in own.parent.glob(f"{_FOLDER}*-{os.geteuid()}"):
+def _of_format1(options: StoreOptions) -> Iterator[layout.Saved]:
+    """The old file stays, for the old workers of a rolling restart."""
+    for folder in _folders(options, options.former_project):
         with contextlib.suppress(OSError), _enter(folder, os.geteuid()) as inside:
-            idle = time.time() - os.stat(FILE, dir_fd=inside).st_mtime
-            if folder == own or idle < _ABANDONED_AFTER or not (other := _open(folder, inside)):
-                continue
-            batches = (other.table.copy(at, at + 1024) for at in range(0, other.table.ways, 1024))
-            if not any(layout.counters(*batch, {}, None) for batch in batches):
-                os.unlink(FILE, dir_fd=inside)
+            yield from format1.saved(format1.read(inside, options.timeout))
+
+
+def _remove_format1(options: StoreOptions) -> None:
+    """Free the table that was taken over, once its workers are gone."""
+    for folder in _folders(options, options.former_project):
+        with contextlib.suppress(OSError), _enter(folder, os.geteuid()) as inside:
+            if time.time() - os.stat(format1.FILE, dir_fd=inside).st_mtime > _ABANDONED_AFTER:
+                os.unlink(format1.FILE, dir_fd=inside)
                 folder.rmdir()
+
+
+def _remove_unused(options: StoreOptions, own: Path) -> None:
+    """Free the tables that earlier deployments, and workers with other secret keys, have left."""
+    same_settings = f"{_FOLDER}{options.project.partition('.')[0]}."
+    other_keys = []
+    for folder in set(own.parent.glob(f"{_FOLDER}*-{os.geteuid()}")) - {own}:
+        with contextlib.suppress(OSError, StoreError), _enter(folder, os.geteuid()) as inside:
+            for name in {FILE, format1.FILE} & set(os.listdir(inside)):
+                used_at = os.stat(name, dir_fd=inside).st_mtime
+                if time.time() - used_at > _ABANDONED_AFTER and _is_empty(
+                    options, folder, inside, name
+                ):
+                    os.unlink(name, dir_fd=inside)
+                    folder.rmdir()
+                elif folder.name.startswith(same_settings):
+                    other_keys.append((used_at, folder))
+    if other_keys:
+        logger.warning(
+            "The local store found counters of the same settings under another SECRET_KEY, and "
+            "starts from zero. If the key is random for each worker, each counts on its own: "
+            "set a fixed SECRET_KEY."
+        )
+    unused = [folder for _, folder in sorted(other_keys) if not _is_open(folder)]
+    for folder in unused[:-_OTHER_KEYS]:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _is_empty(options: StoreOptions, folder: Path, inside: int, name: str) -> bool:
+    if name == format1.FILE:
+        return not any(format1.saved(format1.read(inside, options.timeout)))
+    other = _open(options, folder, inside)
+    return not (other and any(other.saved()))
+
+
+def _is_open(folder: Path) -> bool:
+    """Only a mutex's users hold a flock. Any others put their table back when they miss it."""
+    with contextlib.suppress(OSError), (folder / FILE).open("rb") as file:
+        return bool(flock(file.fileno(), TRY_LOCK))
+    return False

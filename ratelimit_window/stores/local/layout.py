@@ -1,67 +1,111 @@
 """The format of the local store's table.
 
-    header | fingerprints | worths | limit names | records
+    header | buckets | records ...                  | unused
+                                                    ^ END    ^ SIZE
 
-A way is a place for one counter: a fingerprint of its key, a worth (expiry << 8 | rank),
-and a record, which is a label and a ring.
+A bucket points to a chain of records. There are as many buckets as the default number of
+counters, so the table grows at its end and is never rehashed. A record is
+
+    fingerprint | next in its chain | label | ring | key
+
+and never changes its size. A freed record waits, in a list for that size, for another counter.
+Positions count words of 8 bytes, and 0 means none.
 """
 
 import secrets
+from collections.abc import Iterator
 from struct import Struct
-from zlib import crc32
+from typing import NamedTuple
 
-from ...core import clock, ring
+from ...core import ring
 from ...core.windows import Window
 from ..base import INTERNAL, Counter
 
-VERSION = 1
-MAGIC = b"rlwindow"
-WAYS = 32
+VERSION = 2
+MAGIC = b"rlwindow" + VERSION.to_bytes(8, "little")
+SALT = slice(16, 32)
 
-HEADER = Struct("<8sII16s")  # magic, version, buckets, salt
-DROPPED = Struct("<Q")  # follows the header
-INDEX_AT = 64
+# The words of the header.
+SIZE = 4  # in bytes; 0 once another table has taken this one's place
+END = 5  # of the records
+COUNT = 6  # of the records in chains, expired or not
+SQUEEZED = 7  # the count at which the file could not grow, else 0
+HAND = 8  # the bucket at which the next sample begins
+DROPPED = 9
+DROPPED_UNTIL = 10  # when all the dropped counters would have expired
+LOCK = 16  # 16 words for a mutex
+FREE = 64  # plus a record's size: the first free record of that size
 
-NAMES, NAME_SIZE = 4096, 100
-LABEL = Struct("<II68s")  # checksum of the limit's name, period in seconds, client
-NEW_RECORD = Struct(f"{LABEL.format}{len(ring.EMPTY)}x")
-RECORD = LABEL.size + ring.HEADER_SIZE + ring.MAX_CAPACITY * ring.SLOT_SIZE
+BUCKETS = 1 << 20
+BUCKETS_AT = 4096
+RECORDS_AT = BUCKETS_AT + BUCKETS * 4
+FIRST_SIZE = RECORDS_AT + (2 << 20)
+TYPICAL_RECORD = 200  # bytes
+
+# fingerprint, next, size in words, capacity of the ring, whether it has refused a hit,
+# period in seconds (0 in a free record), length of the key's prefix, length of the key
+RECORD = Struct("<QQHB?IHH")
+CAPACITY_AT, REFUSED_AT, PERIOD_AT, RING_AT = 18, 19, 20, RECORD.size
+MAX_KEY = 400  # bytes that are kept for `scan`; the fingerprint covers all of a key
+
+# A record from its size to its ring's quota.
+SUMMARY = Struct("<16xHB?IHHq4xqqII")
+KEY_AT = RING_AT + ring.HEADER_SIZE  # plus the ring's slots
 
 
-def buckets_for(counters: int) -> int:
-    return counters * 10 // 295 + 1
+class Saved(NamedTuple):
+    """A counter on its way from one table to another."""
+
+    prefix: str
+    client: str
+    period: int
+    data: bytearray  # the ring
 
 
-def size_of(buckets: int) -> int:
-    return INDEX_AT + NAMES * NAME_SIZE + buckets * WAYS * (16 + RECORD)
+def new_header() -> bytes:
+    words = FIRST_SIZE, RECORDS_AT // 8
+    return MAGIC + secrets.token_bytes(16) + Struct("QQ").pack(*words)
 
 
-def new_header(buckets: int, salt: bytes | None = None) -> bytes:
-    return HEADER.pack(MAGIC, VERSION, buckets, salt or secrets.token_bytes(16))
+def size_in(header: bytes) -> int:
+    """The size that a header gives, or 0 if it is not that of a table in use."""
+    return Struct("Q").unpack_from(header.ljust(64), SIZE * 8)[0] if header.startswith(MAGIC) else 0
 
 
-def counters(
-    worths: list[int], records: bytearray, names: dict[int, str], only: str | None
-) -> list[Counter]:
-    """The live counters in what `Table.copy` gave."""
-    now = clock.now()
-    wanted = None if only is None else crc32(only.encode())
-    windows: dict[tuple[int, int, int, int], Window] = {}
+def live(records: ring.Buffer, now: int) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """The offset and summary of each record that has not expired, in a copy of some records."""
+    at, end, read = 0, len(records) - SUMMARY.size, SUMMARY.unpack_from
+    while at < end:
+        summary = read(records, at)
+        size, _, _, seconds, _, _, stamp, _, banned, _, _ = summary
+        if not size or at + size * 8 > len(records):  # the file is damaged
+            return
+        if seconds and (stamp + seconds * 1000 > now or banned > now):
+            yield at, summary
+        at += size * 8
+
+
+def counters(records: bytearray, now: int, only: str | None) -> list[Counter]:
     found = []
-    for way, worth in enumerate(worths):
-        if worth >> 8 <= now:
+    for at, summary in live(records, now):
+        _, capacity, _, seconds, split, length, _, oldest, banned, used, quota = summary
+        start = at + KEY_AT + capacity * ring.SLOT_SIZE
+        key = records[start : start + length].decode("utf-8", "replace")
+        name, client = key[: split - 1].rpartition(":")[0], key[split:]
+        if (only is not None and name != only) or client[:1] == INTERNAL:
             continue
-        checksum, seconds, label = LABEL.unpack_from(records, way * RECORD)
-        client = label.rstrip(b"\0").decode(errors="replace")
-        if wanted not in (None, checksum) or client.startswith(INTERNAL) or not seconds:
-            continue
-        at = way * RECORD + LABEL.size
-        quota, banned = ring.terms(records, at)
-        terms = checksum, quota, seconds * 1000, max(banned - now, 0)
-        window = windows.get(terms) or windows.setdefault(
-            terms, Window(only or names.get(checksum, f"{checksum:08x}"), *terms[1:])
-        )
-        used, wait, _, _ = ring.hit(records, at, ring.MAX_CAPACITY, now, window, 1, True)
+        period, wait = seconds * 1000, 0
+        if banned or used >= quota or not now - period < oldest <= now:  # else the total is right
+            window = Window(name, quota, period, max(banned - now, 0))
+            used, wait, _, _ = ring.hit(records, at + RING_AT, capacity, now, window, 1, True)
         if used or wait:
-            found.append(Counter(window.name, window.period, client, quota, used, wait))
+            # This takes half the time of calling the class.
+            found.append(tuple.__new__(Counter, (name, period, client, quota, used, wait)))
     return found
+
+
+def saved(records: bytearray, now: int) -> Iterator[Saved]:
+    for at, (_, capacity, _, seconds, split, length, *_) in live(records, now):
+        start = at + KEY_AT + capacity * ring.SLOT_SIZE
+        key = records[start : start + length].decode("utf-8", "replace")
+        yield Saved(key[:split], key[split:], seconds * 1000, records[at + RING_AT : start])

@@ -1,115 +1,94 @@
-"""A table in mapped memory, with the lock that every process takes to touch it."""
+"""A table in mapped memory, with its lock: in a file, or private to this process."""
 
 import contextlib
-import ctypes
 import mmap
 import os
-import sys
-import threading
-import time
 import weakref
 from collections.abc import Callable, Iterator
-from importlib import import_module
-from os import lseek
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
 
-from ..base import StoreError
-from .layout import MAGIC, new_header, size_of
+from ...core import clock
+from ..base import StoreOptions
+from . import layout, locks
+from .layout import SIZE
 from .table import Table
 
-T = TypeVar("T")
-
-CAN_SHARE = sys.platform != "win32"
-
-# fcntl.flock gives up the interpreter lock. A busy thread could then keep the one that
-# holds the file waiting for milliseconds, and with it every other worker. PyDLL does not.
-flock: Any = ctypes.PyDLL(None).flock if CAN_SHARE else None
-# It is quicker, though, and safe in a worker that serves from its main thread alone.
-quick_flock: Any = import_module("fcntl").flock if CAN_SHARE else None
-TRY_LOCK, UNLOCK = 2 | 4, 8  # LOCK_EX | LOCK_NB, LOCK_UN
-
-_ALIVE = MAGIC[0]
-
-
-class Busy(Exception):
-    """Another process holds the lock."""
-
-
-class Retired(Exception):
-    """Another file has taken this one's place."""
+_SPARE_ROOM = 16 << 20  # left for others on a small /dev/shm
 
 
 class Mapping:
-    def __init__(self, memory: mmap.mmap, path: Path | None = None, descriptor: int = -1) -> None:
-        """The descriptor must not be the mapped one, which a forked child cannot let go of."""
-        self.table = Table(memory)
-        self.path = path
-        self._memory = memory
-        self.size = len(memory)
-        self.descriptor = descriptor
-        self.mutex = threading.Lock()
+    def __init__(
+        self, options: StoreOptions, path: Path | None = None, descriptor: int = -1
+    ) -> None:
+        """Takes over the descriptor. With no file, the table is new and private."""
+        self.path, self.descriptor, self.process = path, descriptor, os.getpid()
+        self._bound = options.counters
+        self._extend: Callable[[int], bool]
         if path:
-            self._closer = weakref.finalize(self, os.close, descriptor)
-            self._closer.atexit = False
+            weakref.finalize(self, os.close, descriptor).atexit = False
+            self._extend = partial(extend, descriptor)
+            memory = mmap.mmap(descriptor, 0)
+        else:
+            # Only the pages that are used take memory.
+            most = layout.FIRST_SIZE + _SPARE_ROOM + options.counters * layout.TYPICAL_RECORD
+            self._extend = most.__ge__
+            memory = mmap.mmap(-1, most, access=mmap.ACCESS_COPY)
+            memory.write(layout.new_header())
+        self.table = Table(memory, layout.FIRST_SIZE, self._bound, self._extend)
+        self.lock = (
+            locks.Mutex(descriptor, options.timeout)
+            if locks.HAS_MUTEX
+            else locks.PortableLock(path)
+        )
+        self.refresh()
 
-    @classmethod
-    def private(cls, buckets: int) -> "Mapping":
-        memory = mmap.mmap(-1, size_of(buckets))
-        memory.write(new_header(buckets))
-        return cls(memory)
+    def refresh(self) -> bool:
+        """Follow the table's growth. False if it has been retired or damaged."""
+        table, memory = self.table, self.table.memory
+        try:
+            # Read through the descriptor, because touching a shortened file is SIGBUS.
+            header = os.pread(self.descriptor, 64, 0) if self.path else memory[:64]
+            length = os.fstat(self.descriptor).st_size if self.path else len(memory)
+            size = layout.size_in(header)
+            if not table.size <= size <= length:
+                return False
+            if size > len(memory):
+                memory = mmap.mmap(self.descriptor, size)
+        except (OSError, ValueError):
+            return False
+        if size > table.size:
+            self.table = Table(memory, size, self._bound, self._extend)
+        return True
 
-    def run(
-        self, operation: Callable[..., T], first: Any = None, second: Any = None, lock: Any = flock
-    ) -> T:
-        """Call operation(table, first, second) under the lock. Never waits for another process.
-
-        Always two arguments, because a call with *args takes several times as long.
-        """
-        descriptor = self.descriptor
-        if descriptor < 0:
-            with self.mutex:
-                return operation(self.table, first, second)
-        if lseek(descriptor, 0, 2) != self.size:  # touching a shortened file is SIGBUS
-            raise Retired
-        with self.mutex:
-            try:
-                if lock(descriptor, TRY_LOCK):
-                    raise Busy
-                if self._memory[0] != _ALIVE:
-                    raise Retired
-                return operation(self.table, first, second)
-            finally:
-                lock(descriptor, UNLOCK)
-
-    def inspect(self, table: Table, *_: None) -> None:
-        """For `run`: retire a file that was deleted, replaced or overwritten."""
-        header = self._memory[: len(table.header)]
+    def is_at_its_path(self) -> bool:
         with contextlib.suppress(OSError):
-            same = self.path and os.path.samestat(self.path.stat(), os.fstat(self.descriptor))
-            if same and header == table.header:
-                return
-        self.retire()
-        raise Retired
+            if self.path:
+                return os.path.samestat(self.path.stat(), os.fstat(self.descriptor))
+        return False
 
     def retire(self) -> None:
-        """Send every process that has this file mapped to look for its successor."""
-        self._memory[0] = 0
+        """Send every process that has this table mapped to look for its successor."""
+        self.table.words[SIZE] = 0
 
-    def touch(self) -> None:
-        with contextlib.suppress(OSError):
-            os.utime(self.descriptor)
+    def saved(self) -> Iterator[layout.Saved]:
+        """The live counters. This takes no lock, so it is for a table that no one writes."""
+        start = layout.RECORDS_AT
+        while True:
+            records, start = self.table.copy(start)
+            if not records:
+                return
+            yield from layout.saved(records, clock.now())
 
-    def close(self) -> None:
-        # A copy of the descriptor in a child would keep a killed parent's lock held.
-        if self.path:
-            self._closer()
 
-
-def pauses(timeout: float) -> Iterator[float]:
-    """How long to sleep between tries for a lock; raises once the time is up."""
-    started = time.monotonic()
-    while (waited := time.monotonic() - started) <= timeout:
-        # The lock is held for microseconds, and the shortest sleep takes fifty.
-        yield 0 if waited < 0.000_05 else min(waited / 4, 0.005)
-    raise StoreError("Another process has held the lock on the counters too long; is it frozen?")
+def extend(descriptor: int, size: int) -> bool:
+    """Write the file out to this size, if there is room. On a full disk a sparse page is SIGBUS."""
+    try:
+        end, disk = os.fstat(descriptor).st_size, os.fstatvfs(descriptor)
+        if disk.f_bavail * disk.f_frsize < size - end + _SPARE_ROOM:
+            return False
+        while end < size:
+            end += os.pwrite(descriptor, bytes(size - end), end)
+    except OSError:
+        return False
+    return True

@@ -1,13 +1,16 @@
 """The local store: one table for every process of a project on this host."""
 
 import asyncio
+import contextlib
+import errno
 import logging
 import os
+import struct
 import time
 from collections.abc import Callable, Iterator, Sequence
-from threading import get_ident, main_thread
+from os import lseek
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from django.utils.translation import gettext, gettext_noop
 
@@ -15,14 +18,17 @@ from ...core import clock
 from ...core.windows import Charge, Refund, Verdict, Window
 from ..base import Counter, Status, Store, StoreError, StoreOptions
 from . import files, layout
-from .mapping import CAN_SHARE, TRY_LOCK, UNLOCK, Busy, Mapping, Retired, flock, pauses, quick_flock
+from .layout import DROPPED, DROPPED_UNTIL, SIZE, SQUEEZED
+from .locks import CAN_SHARE, pauses
+from .mapping import Mapping
 from .table import Table
-
-T = TypeVar("T")
 
 logger = logging.getLogger("ratelimit_window")
 
-_SCAN_BATCH = 1024  # ways copied per hold of the lock
+Operation = Callable[[Table, Any, Any], Any]
+
+_NOT_NOW: Any = object()
+_LOG_EVERY = 60  # seconds
 
 
 class LocalStore(Store):
@@ -33,66 +39,73 @@ class LocalStore(Store):
         super().__init__(options)
         if options.namespace:
             private = gettext_noop("this is a test run")
+        elif not private and not CAN_SHARE:
+            private = gettext_noop("this platform has no shared file lock")
         self._wants_file = not private
         self._private = private
         self._mapping: Mapping | None = None
-        self._first: dict[None, Mapping] = {}
-        self._inspect_at = 0.0
+        self._unshared: dict[int, Mapping] = {}  # by process id
+        self._inspect_at = self._log_at = 0.0
+        self._dropped = 0
         self._stuck = False
-        self._main_thread = main_thread().ident
 
-    def hit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
+    def _run(
+        self, first: Any, peek: Any = False, operation: Operation = Table.hit, wait: bool = True
+    ) -> Any:
+        """Call operation(table, first, peek) under the lock. Without `wait`, try only once."""
         mapping = self._mapping
-        if mapping and len(charges) == 1 and monotonic() < self._inspect_at:
-            # The usual case: `Mapping.run` written out, to spare two calls.
-            descriptor = mapping.descriptor
-            lock = quick_flock if get_ident() == self._main_thread else flock
+        if mapping and monotonic() < self._inspect_at:
+            table, lock, error = mapping.table, mapping.lock, errno.EBUSY
+            words, size = table.words, table.size
             try:
-                if descriptor < 0:
-                    with mapping.mutex:
-                        return [mapping.table.hit_one(charges[0], clock.now(), peek)]
-                if os.lseek(descriptor, 0, 2) == mapping.size:
-                    with mapping.mutex:
-                        try:
-                            if not lock(descriptor, TRY_LOCK) and mapping.table.memory[0]:
-                                return [mapping.table.hit_one(charges[0], clock.now(), peek)]
-                        finally:
-                            lock(descriptor, UNLOCK)
-            except OSError:
-                pass
-        return self._run(Table.hit, charges, peek)
+                # Touching a shortened file is SIGBUS, and an overwritten mutex is no safer.
+                if (not mapping.path or lseek(mapping.descriptor, 0, 2) >= size) and words[
+                    SIZE
+                ] == size:
+                    error = 0  # a signal's exception can come before the next line's assignment
+                    error = lock.acquire()
+                    if error:
+                        error = lock.recover(error)
+                    if not error and words[SIZE] == size:
+                        return operation(table, first, peek)
+                    if error not in (0, errno.EBUSY):
+                        self._give_up(mapping, OSError(error, os.strerror(error)))
+            except IndexError as damage:  # a position that no one wrote
+                self._give_up(mapping, damage)
+            except struct.error as damage:  # a number that does not fit; it may be the caller's
+                raise StoreError(f"The local store cannot keep this counter: {damage}") from damage
+            except OSError:  # the descriptor was closed behind our back
+                self._mapping = None
+            finally:
+                if not error:
+                    lock.release()
+        return self._wait_and_run(first, peek, operation) if wait else _NOT_NOW
+
+    hit = _run  # a hit is the default operation, which saves every request a call
 
     async def ahit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
-        return await self._arun(Table.hit, charges, peek)
+        verdicts: list[Verdict] = await self._arun(charges, peek, Table.hit)
+        return verdicts
 
     def refund(self, refunds: Sequence[Refund]) -> None:
-        self._run(Table.refund, refunds)
+        self._run(refunds, None, Table.refund)
 
     async def arefund(self, refunds: Sequence[Refund]) -> None:
-        await self._arun(Table.refund, refunds)
+        await self._arun(refunds, None, Table.refund)
 
     def reset(self, counters: Sequence[tuple[Window, str]]) -> None:
-        self._run(Table.reset, counters)
-
-    def fill(self, window: Window, client: str, wait: int) -> None:
-        """Refuse this client for a while, as another store would. Never waits for the lock."""
-        try:
-            self._open().run(Table.fill, (window, client), wait)
-        except (Busy, Retired, StoreError):
-            return
+        self._run(counters, None, Table.reset)
 
     def slots(self, window: Window, client: str) -> list[tuple[int, int]]:
-        return self._run(Table.slots, window, client)
+        return list(self._run(window, client, Table.slots))
 
     def scan(self, name: str | None = None) -> Iterator[list[Counter]]:
-        current = self._run(lambda current, *_: current)
-        names = current.names()
-        for start in range(0, current.ways, _SCAN_BATCH):
-            yield layout.counters(*self._run(Table.copy, start, start + _SCAN_BATCH), names, name)
+        return (layout.counters(records, clock.now(), name) for records in self._copies())
 
     def status(self) -> Status:
         try:
-            current = self._run(lambda current, *_: current)
+            live = sum(1 for records in self._copies() for _ in layout.live(records, clock.now()))
+            header = self._run(None, None, lambda table, *_: table.words[: layout.LOCK].tolist())
         except StoreError as error:
             places = ", ".join(map(str, files.roots(self.options)))
             return Status("local", places, problem=str(error))
@@ -100,88 +113,79 @@ class LocalStore(Store):
         unshared = (
             "" if path else gettext("Each process counts on its own: %s") % gettext(self._private)
         )
+        full = gettext(_why_full(header[SQUEEZED])) if header[DROPPED_UNTIL] > clock.now() else ""
         return Status(
             "local",
             str(path or gettext("private memory")),
-            problem=unshared if self._wants_file and CAN_SHARE else "",
+            problem=full or (unshared if self._wants_file else ""),
             note=unshared,
-            counters=current.live(),
-            capacity=current.ways,
-            dropped=current.dropped(),
+            counters=live,
+            capacity=header[SQUEEZED] or self.options.counters,
+            dropped=header[DROPPED],
         )
 
-    def close(self) -> None:
+    def flush(self) -> None:
+        """An idle worker, too, must put back a file that was deleted."""
         if self._mapping:
-            self._mapping.close()
-        self._mapping = None
-        self._first = {}
+            with contextlib.suppress(StoreError):  # the next request reports it
+                self._try_again(None, None, lambda *_: None)
 
-    def _run(self, operation: Callable[..., T], first: Any = None, second: Any = None) -> T:
-        for pause in self._pauses():
-            if done := self._attempt(operation, first, second):
-                return done[0]
-            if pause:
+    def close(self) -> None:
+        # The file is closed once no thread is using it.
+        self._mapping, self._unshared = None, {}
+
+    def _copies(self) -> Iterator[bytearray]:
+        records, start = self._run(layout.RECORDS_AT, None, Table.copy)
+        while records:
+            yield records
+            records, start = self._run(start, None, Table.copy)
+
+    def _wait_and_run(self, first: Any, second: Any, operation: Operation) -> Any:
+        waiting = self._pauses()
+        while (result := self._try_again(first, second, operation)) is _NOT_NOW:
+            if pause := next(waiting):
                 time.sleep(pause)
             elif CAN_SHARE:
                 os.sched_yield()
-        raise AssertionError("_pauses() ends by raising")
+        return result
 
-    async def _arun(self, operation: Callable[..., T], first: Any = None, second: Any = None) -> T:
-        if done := self._attempt(operation, first, second):
-            return done[0]
-        for pause in self._pauses():
-            await asyncio.sleep(pause)
-            if done := self._attempt(operation, first, second):
-                return done[0]
-        raise AssertionError("_pauses() ends by raising")
-
-    def _attempt(self, operation: Callable[..., T], first: Any, second: Any) -> tuple[T] | None:
-        mapping = self._open()
-        try:
-            if monotonic() >= self._inspect_at:
-                mapping = self._inspect(mapping)
-            result = mapping.run(operation, first, second)
-        except Busy:
-            return None
-        except Retired:
-            self._mapping = self._map(resize=False)
-            return None
-        self._stuck = False
-        return (result,)
+    async def _arun(self, first: Any, second: Any, operation: Operation) -> Any:
+        if (result := self._run(first, second, operation, False)) is _NOT_NOW:
+            waiting = self._pauses()
+            while (result := self._try_again(first, second, operation)) is _NOT_NOW:
+                await asyncio.sleep(next(waiting))
+        return result
 
     def _pauses(self) -> Iterator[float]:
         try:
             # Having waited in vain once, do not make every request wait as long.
             yield from pauses(0.001 if self._stuck else self.options.timeout)
         except StoreError:
-            self._stuck = True
+            self._stuck, self._inspect_at = True, 0
             raise
 
+    def _try_again(self, first: Any, second: Any, operation: Operation) -> Any:
+        """Deal with whatever else than the lock can have stopped `_run`, and try once more."""
+        mapping = self._mapping
+        if (
+            not mapping
+            or not mapping.refresh()
+            or not (mapping.path or mapping.process == os.getpid())
+        ):
+            mapping = self._mapping = self._open()
+        if monotonic() >= self._inspect_at:
+            self._inspect_at = monotonic() + 1
+            self._inspect(mapping)
+        result = self._run(first, second, operation, False)
+        self._stuck = self._stuck and result is _NOT_NOW
+        return result
+
     def _open(self) -> Mapping:
-        if self._mapping is None:
-            # setdefault is atomic: threads that race here all get the same private table.
-            self._mapping = self._first.setdefault(None, self._map(resize=True))
-        return self._mapping
-
-    def _inspect(self, mapping: Mapping) -> Mapping:
-        """Once a second: is this still the file that the other workers use?"""
-        if mapping.path:
-            mapping.run(mapping.inspect)
-            if not self.options.observe:
-                mapping.touch()
-        elif self._wants_file and CAN_SHARE:
-            mapping = self._mapping = self._map(resize=False)
-        self._inspect_at = monotonic() + 1
-        return mapping
-
-    def _map(self, resize: bool) -> Mapping:
         if self._wants_file:
             try:
-                if not CAN_SHARE:
-                    raise OSError(gettext_noop("this platform has no shared file lock"))
                 if self.options.observe:
                     return files.find(self.options)
-                return files.share(self.options, resize)
+                return files.share(self.options)[0]
             except OSError as error:
                 if self.options.observe:
                     raise StoreError(str(error)) from error
@@ -193,6 +197,52 @@ class LocalStore(Store):
                         error,
                     )
                 self._private = str(error)
-        if self._mapping and not self._mapping.path:
-            return self._mapping
-        return Mapping.private(layout.buckets_for(self.options.counters))
+        # setdefault is atomic: threads that race here all get the same private table.
+        return self._unshared.setdefault(os.getpid(), Mapping(self.options))
+
+    def _inspect(self, mapping: Mapping) -> None:
+        """Once a second: report dropped counters, and stay with the other workers' file."""
+        words = mapping.table.words
+        if words[DROPPED] != self._dropped and monotonic() >= self._log_at:
+            self._dropped, self._log_at = words[DROPPED], monotonic() + _LOG_EVERY
+            if words[DROPPED_UNTIL] > clock.now():
+                logger.error("%s Dropped so far: %d.", _why_full(words[SQUEEZED]), self._dropped)
+        if not self._wants_file:
+            return
+        if self.options.observe:
+            self._mapping = mapping if mapping.is_at_its_path() else None
+        elif mapping.is_at_its_path():
+            with contextlib.suppress(OSError):
+                os.utime(mapping.descriptor)
+        elif self._run(mapping, None, self._move, False) is True:
+            for counter in mapping.saved():
+                self._run(counter, None, Table.merge)
+
+    def _move(self, table: Table, lost: Mapping, _: None) -> bool:
+        """Leave a deleted or private table for a file. True if its counters are yet to follow."""
+        if table is not lost.table:  # another thread has done it
+            return False
+        try:
+            self._mapping, copied = files.share(self.options, lost)
+        except OSError:
+            return False  # carry on as we are, and try again in a second
+        lost.retire()
+        self._unshared = {}
+        return not copied
+
+    def _give_up(self, mapping: Mapping, damage: Exception) -> None:
+        mapping.retire()
+        self._unshared = {}
+        logger.error("The local store's table is damaged (%r). Counting starts again.", damage)
+
+
+def _why_full(squeezed: int) -> str:
+    if squeezed:
+        return gettext_noop(
+            "The local store has no room to grow, and has dropped live counters. "
+            'Set RATELIMIT_WINDOW["LOCAL_DIR"] to a directory with more room.'
+        )
+    return gettext_noop(
+        "The local store is full, and has dropped live counters. "
+        'Raise RATELIMIT_WINDOW["LOCAL_COUNTERS"].'
+    )
