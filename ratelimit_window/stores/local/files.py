@@ -152,9 +152,10 @@ def _create(options: StoreOptions, folder: Path, inside: int, lost: Mapping | No
     flags = os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
     try:
         with open(os.open("new", flags, 0o600, dir_fd=inside), "r+b") as file:
+            file.write(lost.table.words if lost else layout.new_header())
+            file.flush()
             if not extend(file.fileno(), size):
                 raise OSError(errno.ENOSPC, "there is too little room")
-            file.write(lost.table.words if lost else layout.new_header())
         # A damaged table is still in place, and has had the counters of format 1 already.
         first = not lost and not os.path.lexists(folder / FILE)
         if first and (new := _open(options, folder, inside, "new")):

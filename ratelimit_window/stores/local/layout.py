@@ -1,7 +1,7 @@
 """The format of the local store's table.
 
-    header | buckets | records ...                  | unused
-                                                    ^ END    ^ SIZE
+    header | buckets | records | unused
+                               ^ END    ^ SIZE
 
 A bucket points to a chain of records. There are as many buckets as the default number of
 counters, so the table grows at its end and is never rehashed. A record is

@@ -56,9 +56,13 @@ class Mutex:
         self._mutex = ctypes.byref(ctypes.c_char.from_buffer(page, layout.LOCK * 8))
         # A mutex on disk can outlive a reboot, locked. So every user of the file holds a shared
         # flock, and one that finds itself alone starts the mutex afresh.
-        if not shared or not flock(descriptor, TRY_LOCK):
+        if not shared:
             _initialize(self._mutex)
-        if shared:
+        else:
+            if not flock(descriptor, TRY_LOCK):
+                used_at = os.fstat(descriptor).st_mtime
+                _initialize(self._mutex)
+                os.utime(descriptor, (used_at, used_at))  # looking at a table is not using it
             wait_for_flock(descriptor, TRY_SHARED, timeout)
         self.acquire: Callable[[], int] = partial(_libc.pthread_mutex_trylock, self._mutex)
         self.release: Callable[[], object] = partial(_libc.pthread_mutex_unlock, self._mutex)

@@ -22,7 +22,7 @@ class Mapping:
         self, options: StoreOptions, path: Path | None = None, descriptor: int = -1
     ) -> None:
         """Takes over the descriptor. With no file, the table is new and private."""
-        self.path, self.descriptor, self.process = path, descriptor, os.getpid()
+        self.path, self.descriptor, self._process = path, descriptor, os.getpid()
         self._bound = options.counters
         self._extend: Callable[[int], bool]
         if path:
@@ -44,7 +44,9 @@ class Mapping:
         self.refresh()
 
     def refresh(self) -> bool:
-        """Follow the table's growth. False if it has been retired or damaged."""
+        """Follow the table's growth. False if it is retired, damaged, or a parent's private one."""
+        if not self.path and self._process != os.getpid():
+            return False
         table, memory = self.table, self.table.memory
         try:
             # Read through the descriptor, because touching a shortened file is SIGBUS.

@@ -50,36 +50,37 @@ class LocalStore(Store):
         self._stuck = False
 
     def _run(
-        self, first: Any, peek: Any = False, operation: Operation = Table.hit, wait: bool = True
+        self, charges: Any, peek: Any = False, operation: Operation = Table.hit, wait: bool = True
     ) -> Any:
-        """Call operation(table, first, peek) under the lock. Without `wait`, try only once."""
+        """Call operation(table, charges, peek) under the lock. Without `wait`, try only once.
+
+        Other operations than a hit pass their own two arguments in those places.
+        """
         mapping = self._mapping
         if mapping and monotonic() < self._inspect_at:
             table, lock, error = mapping.table, mapping.lock, errno.EBUSY
             words, size = table.words, table.size
             try:
                 # Touching a shortened file is SIGBUS, and an overwritten mutex is no safer.
-                if (not mapping.path or lseek(mapping.descriptor, 0, 2) >= size) and words[
-                    SIZE
-                ] == size:
-                    error = 0  # a signal's exception can come before the next line's assignment
-                    error = lock.acquire()
-                    if error:
+                whole = not mapping.path or lseek(mapping.descriptor, 0, 2) >= size
+                if whole and words[SIZE] == size:
+                    error = 0  # so that a signal's exception in the next line still unlocks
+                    if error := lock.acquire():
                         error = lock.recover(error)
                     if not error and words[SIZE] == size:
-                        return operation(table, first, peek)
+                        return operation(table, charges, peek)
                     if error not in (0, errno.EBUSY):
                         self._give_up(mapping, OSError(error, os.strerror(error)))
             except IndexError as damage:  # a position that no one wrote
                 self._give_up(mapping, damage)
             except struct.error as damage:  # a number that does not fit; it may be the caller's
                 raise StoreError(f"The local store cannot keep this counter: {damage}") from damage
-            except OSError:  # the descriptor was closed behind our back
+            except OSError:  # other code has closed the descriptor
                 self._mapping = None
             finally:
                 if not error:
                     lock.release()
-        return self._wait_and_run(first, peek, operation) if wait else _NOT_NOW
+        return self._wait_and_run(charges, peek, operation) if wait else _NOT_NOW
 
     hit = _run  # a hit is the default operation, which saves every request a call
 
@@ -167,11 +168,7 @@ class LocalStore(Store):
     def _try_again(self, first: Any, second: Any, operation: Operation) -> Any:
         """Deal with whatever else than the lock can have stopped `_run`, and try once more."""
         mapping = self._mapping
-        if (
-            not mapping
-            or not mapping.refresh()
-            or not (mapping.path or mapping.process == os.getpid())
-        ):
+        if not mapping or not mapping.refresh():
             mapping = self._mapping = self._open()
         if monotonic() >= self._inspect_at:
             self._inspect_at = monotonic() + 1

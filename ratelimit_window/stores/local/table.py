@@ -19,7 +19,7 @@ _as_number = Struct("<Q").unpack
 class Table(Records):
     def __init__(self, memory: mmap, size: int, bound: int, extend: Callable[[int], bool]) -> None:
         super().__init__(memory, size, bound, extend)
-        self._new_hasher = blake2s(memory[layout.SALT], digest_size=8).copy
+        self._hasher = blake2s(memory[layout.SALT], digest_size=8)
 
     def hit(self, charges: Sequence[Charge], peek: bool) -> list[Verdict]:
         """Make each charge, then undo those that must not stand: most requests are admitted."""
@@ -29,7 +29,7 @@ class Table(Records):
         for window, client, cost in charges:
             # This is `_find`, without the cost of a call.
             key = (window.prefix + client).encode()
-            hasher = self._new_hasher()
+            hasher = self._hasher.copy()
             hasher.update(key)
             (fingerprint,) = _as_number(hasher.digest())
             at = self.buckets[fingerprint % BUCKETS]
@@ -120,7 +120,7 @@ class Table(Records):
 
     def _find(self, key: str) -> tuple[int, int]:
         """The counter's record, or 0, and its fingerprint."""
-        hasher = self._new_hasher()
+        hasher = self._hasher.copy()
         hasher.update(key.encode())
         (fingerprint,) = _as_number(hasher.digest())
         at = self.buckets[fingerprint % BUCKETS]
