@@ -1,7 +1,6 @@
 """`Limit`: a limit for code that has no request, such as a task, a consumer or a script."""
 
 from datetime import timedelta
-from os import getpid
 
 from asgiref.sync import sync_to_async
 
@@ -44,25 +43,25 @@ class Limit:
 
     def hit(self, client: object = None, cost: int = 1) -> Decision:
         """Use some of the quota, if there is that much left."""
-        own = process.ready.get(getpid()) or process.get()
+        own = process.ready.get(process.mark[0]) or process.get()
         return limiter.hit(own, self._charges(own, client, cost), peek=False)
 
     async def ahit(self, client: object = None, cost: int = 1) -> Decision:
-        own = process.ready.get(getpid()) or await process.aget()
+        own = process.ready.get(process.mark[0]) or await process.aget()
         return await limiter.ahit(own, self._charges(own, client, cost), peek=False)
 
     def peek(self, client: object = None, cost: int = 1) -> Decision:
         """Would a hit be admitted? Uses nothing."""
-        own = process.ready.get(getpid()) or process.get()
+        own = process.ready.get(process.mark[0]) or process.get()
         return limiter.hit(own, self._charges(own, client, cost), peek=True)
 
     async def apeek(self, client: object = None, cost: int = 1) -> Decision:
-        own = process.ready.get(getpid()) or await process.aget()
+        own = process.ready.get(process.mark[0]) or await process.aget()
         return await limiter.ahit(own, self._charges(own, client, cost), peek=True)
 
     def reset(self, client: object = None) -> None:
         """Forget the client's hits and ban. Raises StoreError if the store is down."""
-        own, who = process.ready.get(getpid()) or process.get(), self._client(client)
+        own, who = process.ready.get(process.mark[0]) or process.get(), self._client(client)
         windows = *self._limit.windows, *own.loader.ruleset.windows(self._limit, who, None)
         own.store.reset([(window, who) for window in windows])
 

@@ -1,7 +1,6 @@
 """Applies the rules from the settings and the admin to every request, 404s too."""
 
 from collections.abc import Callable, Sequence
-from os import getpid
 from typing import Any
 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
@@ -33,7 +32,9 @@ class RateLimitMiddleware:
     def __call__(self, request: Any) -> Any:
         if self._awaited:
             return self._acall(request)
-        rules = (process.ready.get(getpid()) or process.get()).loader.ruleset.matcher.match(request)
+        rules = (process.ready.get(process.mark[0]) or process.get()).loader.ruleset.matcher.match(
+            request
+        )
         if not rules:
             request.ratelimit, request.limited = _UNLIMITED, False
             return self.get_response(request)
@@ -42,9 +43,9 @@ class RateLimitMiddleware:
         return guard(self._respond, (), _for_now(request, rules), ROUTED, self._refuse)(request)
 
     async def _acall(self, request: Any) -> Any:
-        rules = (process.ready.get(getpid()) or await process.aget()).loader.ruleset.matcher.match(
-            request
-        )
+        rules = (
+            process.ready.get(process.mark[0]) or await process.aget()
+        ).loader.ruleset.matcher.match(request)
         if not rules:
             request.ratelimit, request.limited = _UNLIMITED, False
             return await self.get_response(request)

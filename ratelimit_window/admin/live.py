@@ -2,7 +2,6 @@
 
 import contextlib
 from hashlib import blake2b
-from os import getpid
 from typing import Any
 from urllib.parse import urlencode
 
@@ -63,7 +62,7 @@ class LivePage(Page):
         return TemplateResponse(request, f"admin/{APP}/figures.html", self.context(request))
 
     def context(self, request: HttpRequest) -> dict[str, Any]:
-        limiter = process.ready.get(getpid()) or process.get()
+        limiter = process.ready.get(process.mark[0]) or process.get()
         catalog, search = Catalog(), request.GET.get("q", "").strip()
         limit = request.GET.get("limit") or None
         context: dict[str, Any] = {

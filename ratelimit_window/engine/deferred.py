@@ -5,7 +5,6 @@ one of our throttles, the middleware leaves the rules that depend on the user un
 """
 
 from collections.abc import Sequence
-from os import getpid
 from typing import Any
 
 from ..limits.views import is_throttled
@@ -39,8 +38,8 @@ def take(request: Any, all_rules: bool = False) -> Sequence[CompiledRule]:
         return ()
     request._ratelimit_deferred = ()
     if rules is None:
-        matched = (process.ready.get(getpid()) or process.get()).loader.ruleset.matcher.match(
-            request
-        )
+        matched = (
+            process.ready.get(process.mark[0]) or process.get()
+        ).loader.ruleset.matcher.match(request)
         return matched and unless_exempt(request, matched)
     return rules

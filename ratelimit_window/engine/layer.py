@@ -58,7 +58,7 @@ class Layer:
         self.results: Sequence[Result] = ()
         self.postponed: Sequence[Charge] = ()  # left for a layer further in: see floods.py
         self.collected: Sequence[Layer] = ()  # outer layers whose postponed charges it makes
-        self.exempt = self.outer[-1].exempt if self.outer else False  # an allow rule matched
+        self.exempt: bool = self.outer[-1].exempt if self.outer else False  # by an allow rule
         self.conditional = False  # whether a charge counts depends on the response
         self.refused = False
         self.stopped = False  # the request went no further than this layer

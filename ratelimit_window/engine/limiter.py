@@ -7,7 +7,6 @@ itself, by the rule in `Layer.settle`.
 
 from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Sequence
-from os import getpid
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -34,7 +33,7 @@ def guard(
     """The view behind these limits and rules. `Layer` explains `target`."""
 
     def serve(request: Any, /, *args: Any, **kwargs: Any) -> Any:
-        limiter = process.ready.get(getpid()) or process.get()
+        limiter = process.ready.get(process.mark[0]) or process.get()
         layer = Layer(limiter, request, limits, rules, target or view, kwargs)
         layer.record(limiter.store.hit(layer.charges, False) if layer.charges else ())
         response = None
@@ -62,7 +61,7 @@ def aguard(
     """The same steps as `guard`. A step that may use the ORM runs in a thread."""
 
     async def serve(request: Any, /, *args: Any, **kwargs: Any) -> Any:
-        limiter = process.ready.get(getpid()) or await process.aget()
+        limiter = process.ready.get(process.mark[0]) or await process.aget()
         plan = limiter, request, limits, rules, target or view, kwargs
         blocks = may_block(request, limits, rules)
         layer = await sync_to_async(Layer)(*plan) if blocks else Layer(*plan)
@@ -94,7 +93,7 @@ def enter(
     advisory: bool = False,
 ) -> Layer:
     """The check alone, for REST framework, which calls the view itself. `leave` must follow."""
-    limiter = process.ready.get(getpid()) or process.get()
+    limiter = process.ready.get(process.mark[0]) or process.get()
     layer = Layer(limiter, request, limits, rules, target, None, advisory)
     layer.record(limiter.store.hit(layer.charges, False) if layer.charges else ())
     return layer

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import logging
+import mmap
 import os
 import sys
 import threading
@@ -78,7 +79,7 @@ class Process:
         with self.mutex:
             limiter = self.limiter = self.limiter or self.start()
         if self.keep_current(limiter) and limiter is self.limiter:
-            ready[os.getpid()] = limiter
+            mark[0], ready[1] = 1, limiter
         return limiter
 
     def start(self) -> Limiter:
@@ -139,9 +140,13 @@ class Process:
 
 _own = Process()
 
-# The limiter, while it can be used as it is: write `ready.get(getpid()) or get()`. It is filed
-# under the process id because a server may fork without telling Python.
+# The limiter, while it can be used as it is: write `ready.get(mark[0]) or get()`. A server may
+# fork without telling Python. Linux then zeroes the mark, which is quicker to read than a pid.
 ready: dict[int, Limiter] = {}
+mark = mmap.mmap(-1, 1, access=mmap.ACCESS_COPY)
+if sys.platform == "linux":
+    with contextlib.suppress(OSError):
+        mark.madvise(18)  # MADV_WIPEONFORK
 
 _fork_locks: dict[int, threading.Lock] = {}  # by process id, so that none is inherited
 
@@ -179,6 +184,7 @@ def open_store(observe: bool = False, namespace: str = "") -> Failover:
         timeout=settings.timeout,
         namespace=namespace,
         project=conf.project(),
+        former_project=conf.former_project(),
         directory=settings.local_dir,
         counters=settings.local_counters,
         observe=observe,

@@ -8,12 +8,7 @@ from .harness import ROOMY, added, heading, new_view, returning, row
 
 
 def local_steps(store, server):
-    from ratelimit_window.stores.local.mapping import quick_flock
-
-    def lock(charges):
-        store._mapping.run(lambda *_: None, None, None, quick_flock)
-
-    return {"The lock: three system calls": lock, "Table and ring": store.hit}
+    return {"Lock, table and ring": lambda charges: store.hit(charges, False)}
 
 
 def redis_steps(store, server):
@@ -23,7 +18,7 @@ def redis_steps(store, server):
         wire.send(b"PING\r\n")
         wire.recv(16)
 
-    return {"PING on a bare socket": ping, "Script, redis-py and packing": store.hit}
+    return {"PING on a bare socket": ping, "Script and packing": store.hit}
 
 
 def main(kind):
