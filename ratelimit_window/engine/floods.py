@@ -11,6 +11,7 @@ import contextlib
 from typing import TYPE_CHECKING
 
 from ..core import clock
+from ..core.windows import Charge
 from ..stores.refusals import MAX_REMEMBERED, REMEMBER_FOR
 from . import nesting
 from .charges import counter_of, once_each
@@ -27,13 +28,14 @@ def note_refusal(layer: "Layer") -> None:
     if charges and limiter.store.remote and full.isdisjoint(charge[0].name for charge in charges):
         if len(limiter.floods) >= MAX_REMEMBERED:
             limiter.floods.clear()
-        limiter.floods.setdefault(charges, []).append(clock.now())
+        limiter.floods.setdefault((limiter.store.tenant(), *charges), []).append(clock.now())
 
 
 def postpone_or_collect(layer: "Layer") -> None:
+    floods = layer.limiter.floods
     waiting = [each for each in layer.outer if each.postponed]
     if layer.charges or layer.results:
-        may_wait = tuple(layer.charges) in layer.limiter.floods and not layer.results
+        may_wait = bool(floods) and not layer.results and _flood(layer) in floods
     else:
         may_wait = bool(waiting)
     if may_wait and not nesting.reached_view(layer) and (not layer.charges or _take_turn(layer)):
@@ -58,10 +60,14 @@ def still_owed(layer: "Layer") -> bool:
     return not (layer.stopped or layer.cancelled or any(each.stopped for each in layer.inner))
 
 
+def _flood(layer: "Layer") -> tuple[str | Charge, ...]:
+    return layer.limiter.store.tenant(), *layer.charges
+
+
 def _take_turn(layer: "Layer") -> bool:
-    floods, charges = layer.limiter.floods, tuple(layer.charges)
+    floods, flood = layer.limiter.floods, _flood(layer)
     with contextlib.suppress(LookupError):  # other threads have taken them all
-        if 0 <= clock.now() - floods[charges].pop() < REMEMBER_FOR:
+        if 0 <= clock.now() - floods[flood].pop() < REMEMBER_FOR:
             return True
-        del floods[charges]
+        del floods[flood]
     return False

@@ -40,7 +40,7 @@ class Limiter:
         self.store = store
         self.loader = loader
         self.totals = Totals()
-        self.floods: dict[tuple[Charge, ...], list[int]] = {}  # see floods.py
+        self.floods: dict[tuple[str | Charge, ...], list[int]] = {}  # see floods.py
         self.stopped = False
         self._reporter = Reporter()
         self._flushing = threading.Lock()

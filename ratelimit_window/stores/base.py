@@ -16,6 +16,11 @@ INTERNAL = "!"
 PROBE: Charge = (Window("store", MAX_QUOTA, 1000), INTERNAL + "probe", 1)
 
 
+def is_site_wide(client: str) -> bool:
+    """All tenants share the bookkeeping, except the count of a client's running requests."""
+    return client.startswith(INTERNAL) and not client.startswith(INTERNAL + "running,")
+
+
 class StoreError(Exception):
     """The store cannot answer. Wrap every error of a driver in this."""
 

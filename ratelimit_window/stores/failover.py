@@ -114,7 +114,10 @@ class Failover(Store):
         return replace(status, problem=status.problem or self.outage, note=note)
 
     def tenant(self) -> str:
-        return self.primary.tenant()
+        try:
+            return self.primary.tenant()
+        except Exception:  # a hit fails in the same way, and reports it
+            return ""
 
     @contextlib.contextmanager
     def bookkeeping(self) -> Iterator[Store]:
@@ -125,6 +128,7 @@ class Failover(Store):
             yield self.primary
 
     def flush(self) -> None:
+        self.fallback.flush()
         with self.bookkeeping() as primary:
             primary.flush()
 

@@ -10,7 +10,7 @@ from hashlib import blake2b
 
 from ..core.rates import MAX_SECONDS
 from ..core.windows import UNAVAILABLE, Charge, Refund, Verdict, Window
-from .base import INTERNAL, PROBE, Counter, Store
+from .base import INTERNAL, PROBE, Counter, Store, is_site_wide
 from .local import LocalStore
 from .refusals import full_for
 
@@ -35,6 +35,10 @@ class Fallback:
         local = self._primary if isinstance(self._primary, LocalStore) else self.stores[0]
         with contextlib.suppress(Exception):  # the first request reports it
             local.hit([PROBE], peek=True)
+
+    def flush(self) -> None:
+        """An idle table must not look abandoned, or its folder would go, with the rules in it."""
+        self.stores[0].flush()
 
     def hit(self, charges: Sequence[Charge], peek: bool) -> list[Verdict]:
         verdicts: list[Verdict] = [(0, 0, 0, 0)] * len(charges)
@@ -108,7 +112,7 @@ class Fallback:
             tenant = self._primary.tenant()
         except Exception:  # a KEY_FUNCTION that fails has caused this outage
             return client
-        if not tenant or client.startswith(INTERNAL):
+        if not tenant or is_site_wide(client):
             return client
         digest = blake2b(tenant.encode(errors="backslashreplace"), digest_size=6).hexdigest()
         return f"{_TENANT}{digest}{_TENANT}{client}"

@@ -17,7 +17,7 @@ from django.conf import settings
 
 from ...core import clock
 from ...core.windows import Charge, Refund, Verdict, Window
-from ..base import INTERNAL, PROBE, Counter, Status, Store, StoreOptions
+from ..base import INTERNAL, PROBE, Counter, Status, Store, StoreOptions, is_site_wide
 from .backends import Alias
 from .connections import Connection, Increment
 from .index import Index
@@ -185,7 +185,7 @@ class CacheStore(Store):
     def _place(self, window: Window, client: str, when: int) -> tuple[Pool, Slots]:
         """Which server has the counter, and under which keys."""
         digest = blake2b((window.prefix + client).encode(), digest_size=12).digest()
-        pools = (self._internal if client.startswith(INTERNAL) else self._servers).pools()
+        pools = (self._internal if is_site_wide(client) else self._servers).pools()
         slots = Slots(f"{self._prefix}{digest.hex()}/", window.period, when)
         return pools[crc32(digest) % len(pools)], slots
 

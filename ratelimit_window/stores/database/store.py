@@ -8,6 +8,7 @@ Only a hit that keeps losing the race locks its rows first.
 All of this runs on the store's own connections, outside the request's transaction.
 """
 
+import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from hashlib import blake2b
@@ -19,9 +20,11 @@ from django.core.cache.backends.base import default_key_func
 
 from ...core import clock, ring
 from ...core.windows import Charge, Refund, Verdict, Window, all_at_once
-from ..base import INTERNAL, Counter, Status, Store, StoreError, StoreOptions
+from ..base import INTERNAL, Counter, Status, Store, StoreError, StoreOptions, is_site_wide
 from .routing import open_database
 from .table import Database, Row, T, Table, blank
+
+logger = logging.getLogger("ratelimit_window")
 
 SWEEP_EVERY = 60_000
 BATCH = 500  # rows to a call, so that no call holds requests up
@@ -137,12 +140,19 @@ class DatabaseCacheStore(DatabaseStore):
         self._cache = caches.create_connection(options.cache)
         self._by_tenant = bool(settings.CACHES[options.cache].get("KEY_FUNCTION"))
         self._common = default_key_func("rlw", self._cache.key_prefix, self._cache.version)
+        self._complained = False
 
     def tenant(self) -> str:
-        return str(self._cache.make_key("rlw")) if self._by_tenant else ""
+        try:
+            return str(self._cache.make_key("rlw")) if self._by_tenant else ""
+        except Exception:  # such as outside any tenant; the request must still be counted
+            if not self._complained:
+                self._complained = True
+                logger.exception("The cache's KEY_FUNCTION failed. Such calls share counters.")
+            return ""
 
     def scope(self, client: str) -> str:
-        return self._common if client.startswith(INTERNAL) else self.tenant() or self._common
+        return self._common if is_site_wide(client) else self.tenant() or self._common
 
 
 def _transact(

@@ -6,6 +6,7 @@ owner can enter. Every step goes through that folder's descriptor and follows no
 
 import contextlib
 import errno
+import fnmatch
 import logging
 import os
 import shutil
@@ -43,10 +44,16 @@ def roots(options: StoreOptions) -> list[Path]:
 
 def private_folder(options: StoreOptions) -> Path:
     """The project's folder on this host, which only this user can enter. Raises OSError."""
-    folder = min(_folders(options, options.project), key=lambda each: not os.path.lexists(each))
-    folder.mkdir(mode=0o700, exist_ok=True)
-    with _enter(folder, os.geteuid()):
-        return folder
+    reasons = []
+    for folder in sorted(_folders(options, options.project), key=lambda f: not os.path.lexists(f)):
+        try:
+            if not options.observe:
+                folder.mkdir(mode=0o700, exist_ok=True)
+            with _enter(folder, os.geteuid()):
+                return folder
+        except OSError as error:
+            reasons.append(f"{folder}: {error.strerror}")
+    raise OSError("; ".join(reasons) or "there is no temporary directory")
 
 
 def share(options: StoreOptions, lost: Mapping | None = None) -> tuple[Mapping, bool]:
@@ -195,7 +202,8 @@ def _remove_unused(options: StoreOptions, own: Path) -> None:
                 if time.time() - used_at > _ABANDONED_AFTER and _is_empty(
                     options, folder, inside, name
                 ):
-                    os.unlink(name, dir_fd=inside)
+                    for each in name, *fnmatch.filter(os.listdir(inside), "rules-*"):
+                        os.unlink(each, dir_fd=inside)
                     folder.rmdir()
                 elif folder.name.startswith(same_settings):
                     other_keys.append((used_at, folder))

@@ -7,7 +7,7 @@ from typing import Any
 from django.core.cache.backends.base import BaseCache, default_key_func
 
 from ...core.windows import Window
-from ..base import INTERNAL
+from ..base import INTERNAL, is_site_wide
 
 logger = logging.getLogger("ratelimit_window")
 
@@ -48,7 +48,7 @@ class Keys:
         return self.tenant() or self._default
 
     def counter(self, window: Window, client: str) -> bytes:
-        by_tenant = self._custom and not client.startswith(INTERNAL)
+        by_tenant = self._custom and not is_site_wide(client)
         prefix = self.prefix() if by_tenant else self._default
         # The braces keep a client's counters together in a cluster or on a shard.
         return f"{prefix}{window.prefix}{{{client}}}".encode()

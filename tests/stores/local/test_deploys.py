@@ -8,8 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ratelimit_window.engine.process import open_store
+from ratelimit_window.rules.snapshot import Snapshot
 from ratelimit_window.stores import Window, clock
-from ratelimit_window.stores.local import LocalStore
+from ratelimit_window.stores.database import DatabaseStore
+from ratelimit_window.stores.failover import Failover
+from ratelimit_window.stores.local import LocalStore, files
 from tests.support.local import HOUR, THREE, counters, passes, used
 from tests.support.servers import ROOT
 
@@ -95,3 +98,39 @@ def test_tables_of_earlier_deployments_go_once_they_are_empty(options, ratelimit
     ratelimits.advance(5)
     passes(LocalStore(options))
     assert sorted(name.split("-")[2] for name in os.listdir(options.directory)) == ["live", "p"]
+
+
+def test_a_folder_of_an_earlier_deployment_goes_with_its_copy_of_the_rules(options):
+    old = replace(options, project="old")
+    os.utime(LocalStore(old).status().location, (0, 0))
+    Snapshot(old).save(([], []))
+    passes(LocalStore(options))
+    assert [name.split("-")[2] for name in os.listdir(options.directory)] == ["p"]
+
+
+def test_a_running_site_that_counts_elsewhere_keeps_its_folder(options):
+    site = Failover(DatabaseStore(replace(options, project="site")), "local", print)
+    site.fallback.open()
+    Snapshot(site.options).save(([], []))
+    table = Path(site.fallback.stores[0].status().location)
+    os.utime(table, (0, 0))
+    site.fallback.stores[0]._inspect_at = 0
+    site.primary.flush = lambda: None
+    site.flush()
+    passes(LocalStore(options))
+    assert (table.exists(), Snapshot(site.options).load()) == (True, ([], []))
+
+
+def test_the_rules_are_kept_in_the_second_place_if_the_first_is_unusable(options, monkeypatch):
+    places = [Path(options.directory, name) for name in ("first", "second")]
+    for place in places:
+        place.mkdir()
+    monkeypatch.setattr(files, "roots", lambda options: places)
+    (places[0] / f"ratelimit-window-p-{os.geteuid()}").touch()
+    Snapshot(options).save(([], []))
+    assert Snapshot(options).load() == ([], [])
+
+
+def test_announcing_an_edit_with_no_server_running_leaves_no_folder(options):
+    Snapshot(replace(options, observe=True)).touch()
+    assert not os.listdir(options.directory)
