@@ -28,7 +28,7 @@ class Collector(registry.Collector):
         healthy = not process.get().store.status().problem
         up.add_metric([], healthy)
         with contextlib.suppress(StoreError):  # a gap is better than zeros, which look like a reset
-            for name, totals in activity.this_week(Catalog().limits if healthy else ()).items():
+            for name, totals in activity.this_week(Catalog().limits).items():
                 for outcome, count in totals.items():
                     requests.add_metric([name, outcome], count)
         yield from (requests, up)

@@ -11,9 +11,7 @@ from functools import lru_cache
 
 from ..core.rates import MAX_QUOTA
 from ..core.windows import Charge, Result, Window
-from ..stores.base import INTERNAL
-
-_RUNNING = INTERNAL + "running,"
+from ..stores.base import RUNNING
 
 
 def never(request: object, response: object) -> bool:
@@ -22,7 +20,7 @@ def never(request: object, response: object) -> bool:
 
 def with_running_counts(charges: Sequence[Charge]) -> list[Charge]:
     banning = (charge for charge in charges if charge[0].ban and charge[0].counts)
-    return [*charges, *((_running(w), _RUNNING + client, cost) for w, client, cost in banning)]
+    return [*charges, *((_running(w), RUNNING + client, cost) for w, client, cost in banning)]
 
 
 def without_unconfirmed(results: list[Result]) -> list[Result]:
@@ -32,7 +30,7 @@ def without_unconfirmed(results: list[Result]) -> list[Result]:
         return results
     return [
         (charge, (used, min(wait, reset or wait), reset, stamp))
-        if (charge[0].prefix, _RUNNING + charge[1]) in busy
+        if (charge[0].prefix, RUNNING + charge[1]) in busy
         else (charge, (used, wait, reset, stamp))
         for charge, (used, wait, reset, stamp) in results
     ]

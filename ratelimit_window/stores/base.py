@@ -12,13 +12,14 @@ from ..core.windows import Charge, Refund, Verdict, Window, stopped_groups
 
 # Clients that start with this are the app's own bookkeeping, such as totals.
 INTERNAL = "!"
+RUNNING = INTERNAL + "running,"  # and a client: its requests that are still to be judged
 
 PROBE: Charge = (Window("store", MAX_QUOTA, 1000), INTERNAL + "probe", 1)
 
 
 def is_site_wide(client: str) -> bool:
     """All tenants share the bookkeeping, except the count of a client's running requests."""
-    return client.startswith(INTERNAL) and not client.startswith(INTERNAL + "running,")
+    return client.startswith(INTERNAL) and not client.startswith(RUNNING)
 
 
 class StoreError(Exception):

@@ -24,9 +24,13 @@ class Replica:
         return "lagging" if model in (Rule, Override) else None
 
 
-def test_there_are_two_models_and_no_missing_migration():
+def test_there_are_three_tables_and_no_missing_migration():
     models = apps.get_app_config("ratelimit_window").get_models()
-    assert [model for model in models if not model._meta.proxy] == [Rule, Override]
+    assert [each.__name__ for each in models if not each._meta.proxy] == [
+        "Rule",
+        "Override",
+        "Counter",
+    ]
     call_command("makemigrations", "--check", "--dry-run", verbosity=0)
 
 
