@@ -12,6 +12,7 @@ from typing import TypeVar
 from ..core import clock
 from ..core.rates import MAX_QUOTA
 from ..core.windows import Charge, Result, Window
+from ..request import observations
 from ..stores.base import INTERNAL, Store
 
 T = TypeVar("T")
@@ -56,6 +57,17 @@ class Totals:
                 raise
             self._failing = False
 
+    def flush_observations(self, store: Store) -> None:
+        """They are only evidence, so those that the store does not take are dropped."""
+        seen = [(each, observations.pending.pop(each, 0)) for each in list(observations.pending)]
+        for batch in batches(seen):
+            store.hit(
+                [
+                    (*observed(*each, n), min(count, MAX_QUOTA))
+                    for n, (each, count) in enumerate(batch, 1)
+                ]
+            )
+
     def _write(self, store: Store, numbers: dict[tuple[str, str], int]) -> None:
         charges: list[Charge] = []
         for (name, outcome), number in numbers.items():
@@ -73,6 +85,10 @@ class Totals:
 
 def hourly(name: str, outcome: str, group: int = 1) -> tuple[Window, str]:
     return Window(name, MAX_QUOTA, HOUR, group=group), INTERNAL + outcome
+
+
+def observed(subject: str, fact: str, group: int = 1) -> tuple[Window, str]:
+    return hourly(subject, f"seen,{fact}", group)
 
 
 def weekly(name: str, outcome: str, group: int = 1) -> tuple[Window, str]:

@@ -19,7 +19,7 @@ from django.db import transaction
 
 from .. import conf, signals
 from ..core.windows import Charge, Result
-from ..request import proxies
+from ..request import observations, proxies
 from ..rules import loader, tables
 from ..rules.loader import BackgroundLoader, Loader
 from ..stores.base import StoreError, StoreOptions
@@ -40,6 +40,7 @@ class Limiter:
         self.store = store
         self.loader = loader
         self.totals = Totals()
+        observations.pending.clear()  # a parent's, or made under other settings
         self.floods: dict[tuple[str | Charge, ...], list[int]] = {}  # see floods.py
         self.stopped = False
         self._reporter = Reporter()
@@ -60,6 +61,7 @@ class Limiter:
         with self._flushing:
             with contextlib.suppress(StoreError), self.store.bookkeeping() as primary:
                 self.totals.flush(primary)
+                self.totals.flush_observations(primary)
             with contextlib.suppress(StoreError):
                 self.store.flush()
 

@@ -1,11 +1,11 @@
 """Each limit's totals, over all workers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from ..core import clock
 from ..core.windows import Window
-from ..engine import process
+from ..engine import metrics, process
 from ..engine.metrics import HOUR, OUTCOMES, batches, hourly, weekly
 
 MINUTES = 60
@@ -34,14 +34,21 @@ def this_week(names: Iterable[str]) -> dict[str, dict[str, int]]:
     return _read(names, weekly)
 
 
+def observed(subjects: Iterable[str], facts: Sequence[str]) -> dict[str, dict[str, int]]:
+    """How often the workers saw each fact in the last hour. Raises StoreError."""
+    return _read(subjects, metrics.observed, facts)
+
+
 def _read(
-    names: Iterable[str], counter: Callable[[str, str], tuple[Window, str]]
+    names: Iterable[str],
+    counter: Callable[[str, str], tuple[Window, str]],
+    kinds: Sequence[str] = OUTCOMES,
 ) -> dict[str, dict[str, int]]:
     names = list(names)
-    charges = [(*counter(name, outcome), 1) for name in names for outcome in OUTCOMES]
+    charges = [(*counter(name, outcome), 1) for name in names for outcome in kinds]
     with process.store().bookkeeping() as store:
         counts = iter([v[0] for batch in batches(charges) for v in store.hit(batch, peek=True)])
-    return {name: {outcome: next(counts) for outcome in OUTCOMES} for name in names}
+    return {name: {outcome: next(counts) for outcome in kinds} for name in names}
 
 
 def _by_minute(name: str, outcome: str) -> list[int]:
