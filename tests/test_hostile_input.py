@@ -10,11 +10,12 @@ import os
 
 import pytest
 from django.core.handlers.wsgi import WSGIRequest
-from django.test import override_settings
+from django.http import HttpResponse
+from django.test import RequestFactory, override_settings
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from ratelimit_window import Limit, ratelimit, testing
+from ratelimit_window import ratelimit, testing
 from ratelimit_window.core.addresses import address_client, parse_address, parse_networks
 from ratelimit_window.core.errors import ParseError
 from ratelimit_window.core.paths import PathPattern
@@ -148,7 +149,9 @@ def test_a_request_is_counted_whatever_it_holds(body, content_type, text, reveal
 @given(st.integers() | st.floats() | ANY | st.none() | st.just(10**400))
 def test_no_cost_is_free(cost):
     testing.reset()
-    decision = Limit("5/h", name="a").hit(cost=cost)
+    view = ratelimit("5/h", name="a", cost=lambda request: cost)(lambda request: HttpResponse())
+    view(request := RequestFactory().get("/"))
+    decision = request.ratelimit
     assert decision.remaining < 5 if decision else decision.retry_after is None
 
 

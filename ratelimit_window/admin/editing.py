@@ -15,9 +15,8 @@ from django.utils.translation import gettext_lazy as _
 
 from ..checks import middleware_position
 from ..models import Override, Rule
-from ..operations import notes, sentences, transfer
+from ..operations import instances, notes, sentences, transfer
 from ..operations.lookup import Search, usernames
-from ..request import clients
 from ..rules.ruleset import settings_rules
 from ..validation import labelled
 from .forms import OverrideForm, RuleForm
@@ -175,13 +174,17 @@ class OverrideAdmin(_Editor):
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
         found, duplicates = super().get_search_results(request, queryset, search_term)
         if search_term.strip():
-            found |= queryset.filter(client__in=Search(search_term).clients)
+            search = Search(search_term)
+            search.learn(queryset.values_list("client", flat=True))
+            found |= queryset.filter(client__in=search.clients)
         return found, duplicates
 
     @admin.display(description=_("client"), ordering="client")
     def who(self, override: Override) -> str:
         names = ", ".join(usernames([override.client]).values())
-        shown = clients.display(override.client) or gettext("everyone")
+        shown = instances.display(
+            override.client, instances.names_of([override.client])
+        ) or gettext("everyone")
         return f"{shown} ({names})" if names else shown
 
     @admin.display(description=_("instead"))

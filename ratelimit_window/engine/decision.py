@@ -56,6 +56,17 @@ class Decision:
         return remaining(*result) if result else None
 
     @property
+    def used(self) -> int | None:
+        result = deciding(self._results)
+        return result[1][0] if result else None
+
+    @property
+    def resets_in(self) -> int | None:
+        """Seconds until some quota comes back: 0 if none is used."""
+        result = deciding(self._results)
+        return whole_seconds(result[1][2]) if result else None
+
+    @property
     def retry_after(self) -> int | None:
         """Seconds to wait: 0 if admitted, None if waiting will not help."""
         result = deciding(self._results)
@@ -67,20 +78,24 @@ def decide(charges: Sequence[Charge], verdicts: Sequence[Verdict]) -> Decision:
     return Decision.of([*zip(charges, verdicts)])  # noqa: B905 - `strict` is slow
 
 
-def deciding(results: Sequence[Result], advertised_only: bool = False) -> Result | None:
-    """What stops the request comes first, then the longest wait, then the least left."""
+def deciding(results: Sequence[Result], for_headers: bool = False) -> Result | None:
+    """What stops the request comes first, then the longest wait, then the least left.
+
+    Headers leave out the limits that are not advertised, and go by the share of the quota used.
+    """
     if len(results) == 1 and results[0][0][0].advertised:
         return results[0]
     found = None
-    most: tuple[int, ...] = ()
-    urgency: tuple[int, ...]
+    most: tuple[float, ...] = ()
+    urgency: tuple[float, ...]
     for result in results:
         (window, _, _), (used, wait, reset, _) = result
-        if window.advertised or not (advertised_only or window.watch):
+        if window.advertised or not (for_headers or window.watch):
             if wait:
                 urgency = 1 + window.enforced, window.forbids, wait < 0, abs(wait)
             else:
-                urgency = 0, used - window.quota, reset
+                share = used / (window.quota or 1) if for_headers else 0
+                urgency = 0, share, used - window.quota, reset
             if urgency > most:
                 found, most = result, urgency
     return found

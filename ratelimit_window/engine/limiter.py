@@ -104,18 +104,22 @@ def leave(layer: Layer, response: Any) -> None:
         layer.limiter.store.refund(refunds)
 
 
-def hit(limiter: process.Limiter, charges: list[Charge], peek: bool) -> Decision:
+def hit(
+    limiter: process.Limiter, charges: list[Charge], peek: bool, request: Any = None
+) -> Decision:
     """For `Limit`, which has no view to call, and so nothing to give back."""
     decision = decide(charges, limiter.store.hit(charges, peek) if charges else ())
     if not peek and limiter.report(decision.results):
-        reporting.announce(None, decision)
+        reporting.announce(request, decision)
     return decision
 
 
-async def ahit(limiter: process.Limiter, charges: list[Charge], peek: bool) -> Decision:
+async def ahit(
+    limiter: process.Limiter, charges: list[Charge], peek: bool, request: Any = None
+) -> Decision:
     decision = decide(charges, await limiter.store.ahit(charges, peek) if charges else ())
     if not peek and limiter.report(decision.results) and reporting.has_receivers():
-        await sync_to_async(reporting.announce)(None, decision)
+        await sync_to_async(reporting.announce)(request, decision)
     return decision
 
 

@@ -1,9 +1,11 @@
 """Keys: how a limit tells one client from another."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
+from django.conf import settings
+from django.db.models import Model
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
@@ -38,6 +40,7 @@ class Key:
         self.reveal = reveal
         self.parts = [_parse(part, reveal) for part in given]
         self.kinds = frozenset(part.kind for part in self.parts)
+        self.takes_values = self.parts[0].function is any_value
         self.client: Reader = self.parts[0].read if len(self.parts) == 1 else self._combined
 
     def __str__(self) -> str:
@@ -48,21 +51,57 @@ class Key:
         if client.startswith((clients.SECRET, clients.REVEALED)):
             mine = client.startswith(clients.REVEALED) == self.reveal
             return mine and not self.kinds <= _PLAIN.keys()
+        if clients.INSTANCE.fullmatch(client):
+            return bool(self.kinds & {"user", "callable"})
         return not client.startswith(clients.USER) or bool(self.kinds & {"user", "callable"})
+
+    def client_of(self, value: object) -> str:
+        """The client for a value that code gives in place of a request; "" for nothing."""
+        if isinstance(value, str) and len(self.parts) == 1:
+            kind = self.parts[0].kind
+            if kind in ("ip", "user") and (address := clients.of_address(value)):
+                return address
+            value = _SPELLINGS.get(kind, str)(value)
+        return client_of(value, self.reveal)
+
+    def may_read(self, value: object) -> bool:
+        """Could this key have found the value in a request?"""
+        by_address = isinstance(value, str) and bool(clients.of_address(value))
+        return len(self.parts) == 1 and (by_address or not self.kinds <= _PLAIN.keys())
 
     def _combined(self, request: HttpRequest, url_kwargs: UrlKwargs) -> str:
         return clients.combine([part.read(request, url_kwargs) for part in self.parts])
 
 
-def client_of(value: object, reveal: bool) -> str:
+def any_value(request: HttpRequest) -> None:
+    """The key of a `Limit` that has none: its callers give values, and a request is its address."""
+
+
+def client_of(value: Any, reveal: bool) -> str:
     """The client for what a key function returned or `Limit.hit` was given; "" for nothing."""
-    if hasattr(value, "is_authenticated"):
-        return clients.of_user(value.pk) if value.is_authenticated else ""  # type: ignore[attr-defined]
-    value = getattr(value, "pk", value)  # a model's str() need not be unique
+    if hasattr(value, "pk"):
+        if value.pk is None or not getattr(value, "is_authenticated", True):
+            return ""
+        if _is_other_model(value.__class__):
+            return clients.of_instance(value, reveal)
+        if hasattr(value, "is_authenticated"):
+            return clients.of_user(value.pk)
+        value = value.pk
     if isinstance(value, bytes):
         value = value.decode(errors="surrogateescape")
     text = "" if value is None else str(value).strip()
     return text and clients.of_value(text, reveal)
+
+
+@lru_cache(maxsize=256)
+def _is_other_model(kind: Any) -> bool:
+    """A model that is not the site's user model, nor derived from it."""
+    labels = (
+        [base._meta.label_lower for base in kind.__mro__ if hasattr(base, "_meta")]
+        if issubclass(kind, Model)
+        else []
+    )
+    return bool(labels) and settings.AUTH_USER_MODEL.lower() not in labels
 
 
 def _parse(value: Any, reveal: bool) -> Part:
@@ -97,14 +136,19 @@ def _value(
 
 def _user(request: HttpRequest, url_kwargs: UrlKwargs) -> str:
     user = signed_in_user(request)
-    return proxies.client(request) if user is None else clients.of_user(user.pk)
+    return (
+        proxies.client(request)
+        if user is None
+        else client_of(user, False) or clients.of_user(user.pk)
+    )
 
 
 def _url_argument(name: str, request: HttpRequest, url_kwargs: UrlKwargs) -> object:
     if not url_kwargs or name not in url_kwargs:
         match = routes.resolve(request)
         url_kwargs = match.kwargs if match else {}
-    return url_kwargs.get(name)
+    value = url_kwargs.get(name)
+    return clients.normalise_argument(value) if isinstance(value, str) else value
 
 
 _PLAIN: dict[str, Reader] = {
@@ -119,4 +163,9 @@ _NAMED: dict[str, Callable[[str, HttpRequest, UrlKwargs], object]] = {
     "get": lambda name, request, _: clients.normalise(fields.query_field(request, name)),
     "post": lambda name, request, _: clients.normalise(fields.body_field(request, name)),
     "url": _url_argument,
+}
+_SPELLINGS: dict[str, Callable[[str], str]] = {
+    "get": clients.normalise,
+    "post": clients.normalise,
+    "url": clients.normalise_argument,
 }

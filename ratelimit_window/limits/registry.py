@@ -13,6 +13,7 @@ from django.urls import URLResolver, get_resolver, get_urlconf
 from ..request import routes
 from . import views
 from .definition import Definition
+from .keys import Key
 
 if TYPE_CHECKING:
     from .declaration import Unnamed
@@ -57,6 +58,12 @@ def default_name(limit: "Unnamed") -> str:
     return names.get(limit) or _numbered(limit.path, limit.place)
 
 
+def keys_on_views(name: str) -> list[Key]:
+    """Those of the limits that share this name."""
+    resolver = get_resolver() if getattr(settings, "ROOT_URLCONF", None) else None
+    return _keys_by_name(resolver).get(name, [])
+
+
 def caller() -> str:
     """The module that is making a limit, to tell operators where to find it."""
     return str(sys._getframe(2).f_globals.get("__name__"))
@@ -73,6 +80,14 @@ def _names(*resolvers: URLResolver) -> dict[Definition, str]:
     unnamed = [each for each in dict.fromkeys(itertools.chain(*routed, _at_start)) if each.path]
     numbers = {each.path: itertools.count(1) for each in unnamed}
     return {each: _numbered(each.path, next(numbers[each.path])) for each in unnamed}
+
+
+@lru_cache(maxsize=1)
+def _keys_by_name(resolver: URLResolver | None) -> dict[str, list[Key]]:
+    keys: dict[str, list[Key]] = {}
+    for limit in dict.fromkeys(_routed(resolver)):
+        keys.setdefault(limit.name, []).append(limit.key)
+    return keys
 
 
 def _routed(resolver: URLResolver | None = None) -> Iterator[Definition]:

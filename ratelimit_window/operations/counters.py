@@ -1,5 +1,6 @@
 """Looking at live counters, and resetting them. Looking charges nothing."""
 
+import contextlib
 import heapq
 import time
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from ..engine.decision import whole_seconds
 from ..engine.metrics import batches
 from ..request import clients
 from ..stores.base import Counter, StoreError
+from . import instances
 from .catalog import Catalog
 from .lookup import Search, usernames
 
@@ -76,8 +78,21 @@ def top(
     fullest = heapq.nlargest(count or len(candidates), candidates, key=_fullness)
     current = sorted(_under_current_terms(catalog, fullest), key=_fullness, reverse=True)
     names = usernames([counter.client for counter in current])
-    rows = [_usage(catalog, counter, names) for counter in current]
+    shown = instances.names_of(counter.client for counter in current)
+    rows = [_usage(catalog, counter, names, shown) for counter in current]
     return Top(rows, len(candidates) - len(fullest) + len(rows), partial)
+
+
+def known_clients(limit: str, seconds: float = 0.5) -> list[str]:
+    """Some of the limit's live clients: as many as there is time for."""
+    started = time.monotonic()
+    found: list[str] = []
+    with contextlib.suppress(StoreError):
+        for batch in process.store().scan(limit):
+            found += (counter.client for counter in batch)
+            if len(found) > 5000 or time.monotonic() - started > seconds:
+                break
+    return found
 
 
 def slots(row: Usage) -> list[tuple[int, int]]:
@@ -129,6 +144,7 @@ def _find(catalog: Catalog, limit: str | None, client: str) -> Iterator[list[Cou
         ]
     )
     for batch in process.store().scan(limit):
+        search.learn(counter.client for counter in batch)
         yield [counter for counter in batch if search.matches(counter.client)]
 
 
@@ -165,12 +181,14 @@ def _fullness(counter: Counter) -> tuple[bool, float, int, int]:
     return counter.wait != 0, counter.used / (counter.quota or 1), counter.used, counter.wait
 
 
-def _usage(catalog: Catalog, counter: Counter, names: dict[str, str]) -> Usage:
+def _usage(
+    catalog: Catalog, counter: Counter, names: dict[str, str], shown: dict[str, str]
+) -> Usage:
     limit = catalog.limits.get(counter.name)
     users = (names.get(part) for part in counter.client.split(clients.SEPARATOR))
     return Usage(
         limit=counter.name,
-        client=clients.display(counter.client),
+        client=instances.display(counter.client, shown),
         client_id=counter.client,
         user=next(filter(None, users), None),
         used=counter.used,

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -15,6 +15,7 @@ from django.utils.translation import gettext_lazy as _
 from ..limits.keys import SUBMITTED, Key, Part
 from ..request import clients
 from ..validation import invalid
+from . import instances
 
 _ADDRESS_KEY = re.compile(r":.*((?<![a-z])ip(?![a-z])|forwarded|remote)", re.IGNORECASE)
 _JOINER = " + "  # as clients.display shows a key of several parts
@@ -25,10 +26,17 @@ class Search:
 
     def __init__(self, text: str) -> None:
         text = text.strip()
-        self.clients = _meanings(text)
+        self._text, self.clients = text, _meanings(text)
         self._parts = (
             [_meanings(part) for part in text.split(_JOINER, 5)] if _JOINER in text else []
         )
+
+    def learn(self, some_clients: Iterable[str]) -> None:
+        """Also match those of these clients that are model instances called by this text."""
+        names = instances.names_of(each for each in some_clients if "." in each and ":" in each)
+        self.clients |= {
+            part for part, name in names.items() if instances.is_called(name, self._text)
+        }
 
     def matches(self, client: str) -> bool:
         if client in self.clients:
@@ -51,6 +59,7 @@ def redact(text: str, found: Iterable[str]) -> str:
             or clients.of_address(part)
             or find_user(part.removeprefix(clients.USER))
             or any(each[0] == clients.REVEALED for each in meanings & shown)
+            or any(instances.is_called(name, part) for name in instances.names_of(shown).values())
         )
         return part if is_public else " ".join(sorted(filter(clients.DIGEST.fullmatch, meanings)))
 
@@ -58,16 +67,19 @@ def redact(text: str, found: Iterable[str]) -> str:
     return _JOINER.join(map(hide, [text] if _meanings(text) & shown else text.split(_JOINER, 5)))
 
 
-def client_for(key: Key, text: str) -> str:
-    """The client that the text means under this key. Raises ValidationError if there is none."""
+def client_for(key: Key, text: str, known: Sequence[str] = ()) -> str:
+    """The client that the text means under this key. Raises ValidationError if there is none.
+
+    `known` are clients of the limit, which show whether its key gives model instances.
+    """
     text = text.strip()
     pieces = text.split(_JOINER)
     if len(pieces) == len(key.parts) > 1:
         alone = [[part] for part in key.parts]
         return clients.combine(
-            [_one(*each, key.reveal) for each in zip(alone, pieces, strict=True)]
+            [_one(*each, key.reveal, known) for each in zip(alone, pieces, strict=True)]
         )
-    return text and _one(key.parts, text, key.reveal)
+    return text and _one(key.parts, text, key.reveal, known)
 
 
 def find_user(name: str) -> Any:
@@ -100,12 +112,19 @@ def usernames(some_clients: list[str]) -> dict[str, str]:
     return {}
 
 
-def _one(parts: list[Part], text: str, reveal: bool) -> str:
+def _one(parts: list[Part], text: str, reveal: bool, known: Sequence[str]) -> str:
     kinds = {part.kind for part in parts}
     values = kinds - {"ip", "user", "global"}
     if text.startswith(clients.USER) and kinds & {"user", "callable"}:
         return next(iter(usernames([text])), None) or _user(text.removeprefix(clients.USER))
-    if clients.DIGEST.fullmatch(text) and values:
+    if kinds & {"user", "callable"} and (found := instances.find(text, known, reveal)):
+        if len(found) > 1:
+            message = _("%(value)s could be any of %(choices)s. Give one of those.")
+            raise invalid(message, text, choices=", ".join(sorted(found)[:5]))
+        return found.pop()
+    if (text in known and clients.INSTANCE.fullmatch(text)) or (
+        clients.DIGEST.fullmatch(text) and values
+    ):
         return text
     # An address is a value like any other to a function, or to a key like header:X-Real-IP.
     as_values = (p.kind in ("callable", "global") or _ADDRESS_KEY.search(p.text) for p in parts)
@@ -114,7 +133,10 @@ def _one(parts: list[Part], text: str, reveal: bool) -> str:
     if "user" in kinds and (not values or find_user(text)):
         return _user(text)
     if values:
-        return clients.of_value(clients.normalise(text) if values & SUBMITTED else text, reveal)
+        spell = clients.normalise_argument if "url" in values else str
+        return clients.of_value(
+            clients.normalise(text) if values & SUBMITTED else spell(text), reveal
+        )
     if "ip" in kinds:
         message = _("This limit counts by address, and %(value)s is not one.")
         raise invalid(message, text)
@@ -128,8 +150,9 @@ def _user(name: str) -> str:
 def _meanings(text: str) -> set[str]:
     if (words := text.split()) and all(map(clients.DIGEST.fullmatch, words)):  # from `redact`
         return set(words)
-    spellings = text, clients.normalise(text)
+    spellings = text, clients.normalise(text), clients.normalise_argument(text)
     found = {clients.of_value(value, reveal) for value in spellings for reveal in (True, False)}
+    found |= instances.find(text, ())
     if clients.is_client(text):
         found.add(text)
     if address := clients.of_address(text):

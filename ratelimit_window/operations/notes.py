@@ -1,12 +1,17 @@
 """Warnings for operators about blocks that no counter shows, and overrides' side effects."""
 
+import contextlib
 from collections.abc import Iterator
+from functools import cache
 
 from django.utils.translation import gettext
 
 from ..models import Override
+from ..request import clients
 from ..request.clients import address_in
 from ..rules.rule import CompiledRule
+from ..stores.base import StoreError
+from . import counters
 from .catalog import Catalog, when
 from .lookup import Search
 
@@ -24,6 +29,7 @@ def on_client(catalog: Catalog, text: str) -> Iterator[str]:
                 said = gettext("The rule %(name)s blocks this address %(time)s.")
             yield said % {"name": rule.name, "time": _until(rule.expires)}
     search = Search(text)
+    search.learn(client for by_client in ruleset.overrides.values() for client in by_client)
     for name, by_client in ruleset.overrides.items():
         for client in filter(search.matches, by_client):
             if override := catalog.blocking_override(name, client):
@@ -37,6 +43,34 @@ def on_block(catalog: Catalog, client: str) -> Iterator[str]:
     for rule in _rules_for_address(catalog, client):
         if rule.action == "allow":
             yield gettext("The rule %s allows this address, and allow wins over block.") % rule.name
+
+
+def on_new_client(catalog: Catalog, override: Override) -> Iterator[str]:
+    """A misspelt value is a valid client too, so say if this one has not been seen."""
+    with contextlib.suppress(StoreError):
+        found = counters.top(catalog, 1, override.limit, override.client, seconds=1)
+        if override.client and not found.rows and not found.partial:
+            yield (
+                gettext("%s has no live counter for this client. Is the spelling right?")
+                % override.limit
+            )
+
+
+def on_outdated_overrides(catalog: Catalog) -> Iterator[str]:
+    """Those for a bare primary key, which is how a model instance used to be counted."""
+    for name, by_client in catalog.ruleset.overrides.items():
+        limit = catalog.limits.get(name)
+        values = [each for each in by_client if each.startswith((clients.SECRET, clients.REVEALED))]
+        if not values or (limit and "callable" not in limit.key.kinds):
+            continue
+        live = counters.known_clients(name)
+        gives_instances = any(map(clients.INSTANCE.search, live))
+        for client in values:
+            if client not in live and (gives_instances or (not live and client in _numbers())):
+                yield gettext(
+                    "The override of %(name)s for %(client)s is for a plain value. If it was meant "
+                    "for a model instance, enter it again with --client app.Model:PRIMARY_KEY."
+                ) % {"name": name, "client": clients.display(client)}
 
 
 def on_override(catalog: Catalog, override: Override) -> Iterator[str]:
@@ -73,3 +107,9 @@ def _is_unconditional(rule: CompiledRule) -> bool:
 
 def _until(expires: int) -> str:
     return gettext("until %s") % when(expires) if expires else gettext("with no expiry")
+
+
+@cache
+def _numbers() -> set[str]:
+    """The clients for the smaller primary keys."""
+    return {clients.of_value(str(n), reveal) for n in range(20_000) for reveal in (True, False)}

@@ -16,6 +16,7 @@ from ..models import Override, Rule
 from ..request import clients
 from ..validation import choose, for_field, invalid
 from .catalog import Catalog
+from .counters import known_clients
 from .lookup import client_for
 
 
@@ -34,7 +35,13 @@ def target(catalog: Catalog, name: str, client: str) -> str:
     with for_field("limit"):
         limit = catalog.get(name)
     with for_field("client"):
-        return client_for(limit.key, client)
+        has_instances = client and not limit.key.kinds.isdisjoint({"callable", "user"})
+        known = (
+            [*known_clients(name), *catalog.ruleset.overrides.get(name, ())]
+            if has_instances
+            else []
+        )
+        return client_for(limit.key, client, known)
 
 
 def check_fits(catalog: Catalog, override: Override) -> None:

@@ -2,6 +2,7 @@
 
     192.0.2.7   2001:db8::/64   unknown    an address
     user:42                                a signed-in user
+    shop.Team:7                            any other model instance
     global                                 everyone
     #9f86d081884c7d659a2f                  a secret value, as a keyed digest
     =bob                                   a revealed value, percent-encoded where unsafe
@@ -11,10 +12,13 @@
 No value can be mistaken for another kind, or hold a character that means something to a store.
 """
 
+import contextlib
 import re
 import unicodedata
 from hashlib import blake2b
+from typing import Any
 from urllib.parse import quote, unquote
+from uuid import UUID
 
 from .. import conf
 from ..core.addresses import UNKNOWN, address_client, parse_address
@@ -28,6 +32,7 @@ SEPARATOR = ","
 
 MAX_BYTES = 68  # room for an IPv6 network and a user with a UUID
 DIGEST = re.compile(r"#[0-9a-f]{20}")
+INSTANCE = re.compile(r"([^\W\d]\w*\.[^\W\d]\w*):(#[0-9a-f]{20}|[^\s,#*?\[\]{}\\]+)")
 
 _CUT = "~"
 _CUT_END = _CUT + "[0-9a-f]{20}"
@@ -50,6 +55,14 @@ def of_user(pk: object) -> str:
     return _labelled(USER, str(pk))
 
 
+def of_instance(instance: Any, reveal: bool) -> str:
+    """A primary key that is text may be a secret, as a token's or a session's is."""
+    label, pk = f"{instance._meta.concrete_model._meta.label}:", instance.pk
+    if reveal or isinstance(pk, int | UUID):
+        return _labelled(label, str(pk))
+    return _shorten(label + of_value(str(pk), False), f"{label}{pk}")
+
+
 def of_value(value: str, reveal: bool) -> str:
     return _labelled(REVEALED, value) if reveal else SECRET + _digest(value)
 
@@ -68,6 +81,15 @@ def normalise(value: str) -> str:
     return value.casefold()
 
 
+def normalise_argument(value: str) -> str:
+    """One spelling for all that a lookup would take as the same URL argument: 7 for 007."""
+    value = normalise(value)
+    for kind in (UUID, int) if len(value) <= _MAX_NORMALISED else ():
+        with contextlib.suppress(ValueError):
+            return str(kind(value))
+    return value
+
+
 def display(client: str) -> str:
     """For people. Characters that a terminal would act on stay encoded; HTML is not escaped."""
     parts = (unquote(part.removeprefix(REVEALED)) for part in client.split(SEPARATOR))
@@ -80,9 +102,10 @@ def is_client(text: str) -> bool:
         part in (GLOBAL, PREFLIGHT)
         or (part and part == of_address(part))
         or DIGEST.fullmatch(part)
+        or (INSTANCE.fullmatch(part) and part.isprintable())
         or (part.startswith((USER, REVEALED)) and not _UNSAFE.search(re.sub("[%~]", "", part)))
         # What is left of a combination that was too long: its last part may be cut anywhere.
-        or re.fullmatch("#?[0-9a-z.:/]*" + _CUT_END, part)
+        or re.fullmatch(r"[\w.:/#]*" + _CUT_END, part)
         for part in text.split(SEPARATOR)
     )
 

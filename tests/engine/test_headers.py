@@ -68,3 +68,21 @@ def test_no_cached_page_carries_a_visitors_quota(
     first, cached = client.get("/a/"), client.get("/a/", REMOTE_ADDR="192.0.2.1")
     quota = [any("RateLimit" in name for name in each.headers) for each in (first, cached)]
     assert (quota, cached["Content-Type"]) == ([True, False], first["Content-Type"])
+
+
+def test_the_limit_with_the_largest_share_used_is_reported(serve, client):
+    serve(a=ratelimit("50/m", name="requests")(ratelimit("1000/m", name="tokens", cost=900)(ok)))
+    assert client.get("/a/")["RateLimit"] == '"tokens";r=100;t=60'
+
+
+@pytest.mark.parametrize("length", [5, 90])
+def test_headers_stay_small_under_many_rules(configure, client, length):
+    names = [f"{'r' * length}{number}" for number in range(60)]
+    configure(LIMITS=[{"name": name, "rate": f"{100 - n}/m"} for n, name in enumerate(names)])
+    response = client.get("/ping/")
+    assert len(response.serialize_headers()) < 1000
+    assert (
+        parsed(response, "RateLimit-Policy")[0][0]
+        == parsed(response, "RateLimit")[0][0]
+        == names[-1]
+    )

@@ -52,5 +52,5 @@ def test_a_limit_can_reset_a_views_counter_of_the_same_name(serve):
 
 
 def test_a_function_is_rejected_as_a_rate():
-    with pytest.raises(ValueError, match="no request"):
+    with pytest.raises(ValueError, match="takes no function"):
         Limit(lambda request: "1/m", name="a")

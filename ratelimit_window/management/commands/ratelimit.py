@@ -112,6 +112,7 @@ class Command(BaseCommand):
         catalog.discover_all()
         entries = catalog.entries()
         self._print(entries, lambda: terminal.limits(entries))
+        self._warn(notes.on_outdated_overrides(catalog))
 
     def do_explain(self, path: str, method: str, address: str, user: str, **_: Any) -> None:
         found = explain.explain(self._catalog(), explain.make_request(path, method, address, user))
@@ -139,7 +140,7 @@ class Command(BaseCommand):
         said = [f"{override}: {terminal.terms(override)}"]
         said += (gettext("This replaces: %s") % terminal.terms(each) for each in replaced)
         self._print(transfer.values(override), lambda: Group(*map(line, said)))
-        self._warn(notes.on_override(catalog, override))
+        self._warn([*notes.on_override(catalog, override), *notes.on_new_client(catalog, override)])
 
     def do_unset(self, name: str, client: str | None, **_: Any) -> None:
         permanent = steering.unset_override(self._catalog(), name, _given(client))
