@@ -3,5 +3,6 @@
 from .decorators import ratelimit
 from .engine.decision import Decision
 from .limit import Limit
+from .request.proxies import client_address
 
-__all__ = ["Decision", "Limit", "ratelimit"]
+__all__ = ["Decision", "Limit", "client_address", "ratelimit"]

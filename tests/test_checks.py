@@ -63,7 +63,9 @@ def test_a_group_that_does_not_exist_is_reported(db, configure):
     assert "no group called 'Free'" in found.msg
 
 
-def test_deploying_asks_about_proxies(configure):
+def test_deploying_asks_about_proxies(settings, configure):
+    settings.DEBUG = True
+    assert problems() == {}
     assert list(problems(deploy=True)) == ["W001"]
     configure(TRUSTED_PROXIES=0)
     assert problems(deploy=True) == {}

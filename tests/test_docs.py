@@ -18,9 +18,9 @@ from ratelimit_window import conf
 from ratelimit_window.contrib.drf import RuleThrottle
 from ratelimit_window.operations.logs import EXAMPLE
 from ratelimit_window.signals import request_refused
-from tests.support import servers
 from tests.support.calls import command, statuses
 from tests.support.drf import api
+from tests.support.proxies import Nginx
 from tests.support.servers import ROOT
 from tests.support.site import Site
 
@@ -163,23 +163,6 @@ class TestRecipes:
 def test_the_metrics_example_serves_the_stores_health(run):
     module, _ = run(ROOT / "docs/admin.md")
     assert b"ratelimit_window_store_up 1.0" in module.metrics(RequestFactory().get("/")).content
-
-
-class Nginx(servers.Server):
-    def __init__(self, location):
-        super().__init__()
-        kinds = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
-        temporary = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
-        server = f"server {{ listen 127.0.0.1:{self.port}; {location} }}"
-        (self.folder / "nginx.conf").write_text(
-            "daemon off; master_process off; pid pid; events {}"
-            f"http {{ access_log access.log; {temporary} {server} }}"
-        )
-
-    def command(self):
-        return [servers.program("nginx"), "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"]
-
-    get = Site.get
 
 
 def test_behind_nginx_a_forged_header_gains_nothing_and_its_log_replays():

@@ -22,7 +22,7 @@ from ..core.rates import MAX_SECONDS, format_wait
 from ..engine import process
 from ..engine.decision import whole_seconds
 from ..limits.definition import MAX_NAME
-from ..operations import activity, counters, lookup, notes, steering
+from ..operations import activity, counters, lookup, notes, proxy_notices, steering
 from ..operations.catalog import Catalog
 from ..request import clients, proxies
 from ..stores.base import StoreError
@@ -86,6 +86,7 @@ class LivePage(Page):
                 for each in busiest
             ]
             context["more_limits"] = active - len(busiest)
+            context["proxy_notices"] = proxy_notices.messages()
         except StoreError as error:
             context["failure"] = str(error)
         return context

@@ -19,7 +19,7 @@ from ..limits.registry import limits_in_code
 from ..rules.ruleset import settings_rules
 from ..stores.choice import cache_kind, store_class
 from ..validation import for_field, reraise
-from . import cache, database, redis, views  # noqa: F401 - importing registers their checks
+from . import cache, database, proxies, redis, views  # noqa: F401 - registers their checks
 
 MIDDLEWARE = "ratelimit_window.middleware.RateLimitMiddleware"
 _AUTHENTICATION = "django.contrib.auth.middleware.AuthenticationMiddleware"
@@ -50,21 +50,6 @@ def check_setup(**kwargs: Any) -> list[CheckMessage]:
         *_middleware(),
         *views.check(middleware_position() is not None),
         *_old_settings(),
-    ]
-
-
-@checks.register("ratelimit", checks.Tags.security, deploy=True)
-def check_proxies(**kwargs: Any) -> list[CheckMessage]:
-    given = getattr(settings, conf.SETTING, {})
-    if not isinstance(given, dict) or given.get("TRUSTED_PROXIES") is not None:
-        return []
-    return [
-        Caution(
-            "TRUSTED_PROXIES is not set. Behind a proxy, all visitors would count as one client.",
-            hint='Set RATELIMIT_WINDOW["TRUSTED_PROXIES"] to the number of proxies in front of '
-            "the site, to a list of their networks, or to 0 if there are none.",
-            id="ratelimit_window.W001",
-        )
     ]
 
 

@@ -3,7 +3,7 @@
 import ipaddress
 import re
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from socket import AF_INET, AF_INET6, inet_ntop, inet_pton
 from typing import Generic, TypeAlias, TypeVar
 
@@ -19,9 +19,24 @@ _MAPPED = bytes(10) + b"\xff\xff"
 _NO_HOST = bytes(8)
 _IPV4_BASE = 1 << 128  # IPv4 addresses are numbered after all IPv6 ones
 
+_SIX_TO_FOUR, _TEREDO = b"\x20\x02", b"\x20\x01\0\0"
+_LOCAL_NAT64 = bytes.fromhex("0064ff9b0001")
+_LAST = (12, 13, 14, 15)
+# Each prefix that carries an IPv4 address, and which bytes may hold it. ISATAP is left out,
+# because anyone can choose such an address within their own /64.
+_CARRIERS: dict[bytes, list[Sequence[int]]] = {
+    bytes(12): [_LAST],  # IPv4-compatible, RFC 4291
+    bytes(8) + b"\xff\xff\0\0": [_LAST],  # IPv4-translated, RFC 2765
+    bytes.fromhex("0064ff9b") + bytes(8): [_LAST],  # NAT64, RFC 6052
+    _LOCAL_NAT64: [(6, 7, 9, 10), (7, 9, 10, 11), (9, 10, 11, 12), _LAST],  # a /48 to a /96
+    _SIX_TO_FOUR: [(2, 3, 4, 5)],
+    _TEREDO: [_LAST],
+}
+_PREFIXES = tuple(_CARRIERS)
+
 
 def parse_address(text: str) -> bytes | None:
-    """4 or 16 bytes. Takes a port, brackets or a zone; unmaps IPv4 inside IPv6."""
+    """4 or 16 bytes. Takes a port, brackets or a zone; gives IPv4 inside IPv6 as IPv4."""
     try:
         if ":" not in text:
             return inet_pton(AF_INET, text.strip())
@@ -30,9 +45,17 @@ def parse_address(text: str) -> bytes | None:
             text = text[1:].partition("]")[0]
         if text.count(":") < 2:
             return inet_pton(AF_INET, text.partition(":")[0])
-        return inet_pton(AF_INET6, text.partition("%")[0]).removeprefix(_MAPPED)
+        address = inet_pton(AF_INET6, text.partition("%")[0])
     except (OSError, ValueError):
         return None
+    if address.startswith(_PREFIXES) and (carried := _carried(address)):
+        return carried[0]
+    return address.removeprefix(_MAPPED)
+
+
+def is_private(address: bytes | None) -> bool:
+    """Is it an address that only the site's own network can have?"""
+    return bool(_PRIVATE.get(address))
 
 
 def format_address(address: bytes | None) -> str:
@@ -72,9 +95,29 @@ def _parse_network(text: str) -> Network:
             ),
             text,
         ) from None
-    if network.version == 6 and (first := network.network_address.packed).startswith(_MAPPED):
+    if network.version == 4:
+        return network
+    first = network.network_address.packed
+    if first.startswith(_MAPPED):
         return ipaddress.IPv4Network((first[12:], network.prefixlen - 96))
+    if carried := _carried(first):
+        address, places = carried
+        bits = sum(min(max(network.prefixlen - 8 * place, 0), 8) for place in places)
+        return ipaddress.IPv4Network((address, bits), strict=False) if bits else network
     return network
+
+
+def _carried(address: bytes) -> tuple[bytes, Sequence[int]] | None:
+    """The IPv4 address inside an IPv6 one, and which bytes hold it."""
+    prefix = next(filter(address.startswith, _PREFIXES), b"")
+    for places in _CARRIERS.get(prefix, ()):
+        if prefix == _LOCAL_NAT64 and any(address[places[-1] + 1 :]):
+            continue  # only the zeros after the address tell how long the site's prefix is
+        inner = bytes(address[place] ^ (255 if prefix == _TEREDO else 0) for place in places)
+        # A tunnel from outside must not pass for one of the site's own hosts.
+        if 0 < inner[0] < 224 and not (prefix in (_SIX_TO_FOUR, _TEREDO) and is_private(inner)):
+            return inner, places
+    return None
 
 
 class NetworkMap(Generic[T]):
@@ -108,3 +151,12 @@ class NetworkMap(Generic[T]):
 
 def _number(address: bytes) -> int:
     return int.from_bytes(address) + (_IPV4_BASE if len(address) == 4 else 0)
+
+
+_PRIVATE = NetworkMap(
+    (ipaddress.ip_network(text), True)
+    for text in (
+        *("10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12"),
+        *("192.168.0.0/16", "::1/128", "fc00::/7", "fe80::/10"),
+    )
+)

@@ -19,7 +19,7 @@ from django.db import transaction
 
 from .. import conf, signals
 from ..core.windows import Charge, Result
-from ..request import observations, proxies
+from ..request import mismatches, observations
 from ..rules import loader, tables
 from ..rules.loader import BackgroundLoader, Loader
 from ..stores.base import StoreError, StoreOptions
@@ -59,6 +59,7 @@ class Limiter:
     def flush(self) -> None:
         """The lock also makes an exiting process wait for totals that are on their way."""
         with self._flushing:
+            mismatches.review()
             with contextlib.suppress(StoreError), self.store.bookkeeping() as primary:
                 self.totals.flush(primary)
                 self.totals.flush_observations(primary)
@@ -231,7 +232,7 @@ def _report_outage(problem: str) -> None:
 def _setting_changed(setting: str, **kwargs: Any) -> None:
     if setting in (conf.SETTING, "CACHES", "SECRET_KEY"):
         conf.forget()
-        proxies.forget()
+        mismatches.forget()
         this().stop()
 
 

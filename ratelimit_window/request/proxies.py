@@ -1,25 +1,37 @@
 """The address that a request came from, according to the trusted proxies."""
 
-import ipaddress
-import logging
 import re
-from functools import lru_cache
+from collections.abc import Mapping
 from socket import AF_INET, inet_pton
 from typing import Any
 
+from django.core.exceptions import BadRequest
 from django.http import HttpRequest
 
 from .. import conf
 from ..core.addresses import MAX_TEXT, UNKNOWN, address_client, format_address, parse_address
+from . import mismatches
+from .mismatches import MAX_SAMPLES, samples
 
-logger = logging.getLogger("ratelimit_window")
-
+_XFF = "HTTP_X_FORWARDED_FOR"
 _FORWARDED_FOR = re.compile(r'(?:^|;)\s*for="?([^";]*)', re.IGNORECASE)
 
 _MAX_CACHED = 4096
 
-_warned = False
 _clients: dict[str, str] = {}
+
+
+def client_address(request: HttpRequest | Mapping[str, Any]) -> str:
+    """The visitor's address by TRUSTED_PROXIES, or "unknown". Takes a request or an ASGI scope."""
+    if isinstance(request, Mapping) and "type" in request:
+        meta = _scope_meta(request)
+    elif hasattr(request, "META"):
+        meta = request.META
+    else:
+        raise TypeError(
+            f"client_address() takes a request or an ASGI scope, not {type(request).__name__}."
+        )
+    return format_address(_parse(_source(meta)))
 
 
 def address(request: HttpRequest) -> bytes | None:
@@ -27,8 +39,22 @@ def address(request: HttpRequest) -> bytes | None:
 
 
 def client(request: HttpRequest, url_kwargs: object = None) -> str:
-    meta = request.META
-    text = _source(meta) if conf.get().proxy_header in meta else meta.get("REMOTE_ADDR") or ""
+    meta, settings = request.META, conf.get()
+    text: str = meta.get("REMOTE_ADDR") or ""
+    if settings.proxy_header in meta or _XFF in meta:
+        if settings.trusted_proxies and isinstance(settings.trusted_proxies, int):
+            text = pick(text, meta.get(settings.proxy_header), settings)  # saves a call
+        else:
+            text = _source(meta)
+    if len(samples) < MAX_SAMPLES:
+        samples.append(
+            (
+                text,
+                meta.get(settings.proxy_header),
+                meta.get("HTTP_USER_AGENT", ""),
+                "DOCUMENT_ROOT" in meta,
+            )
+        )
     if ":" in text:
         return _clients.get(text) or _name(text)
     try:  # an IPv4 address has one spelling, so checking it is quicker than remembering it
@@ -38,36 +64,70 @@ def client(request: HttpRequest, url_kwargs: object = None) -> str:
     return text
 
 
-def forget() -> None:
-    global _warned
-    _warned = False
-
-
-def _source(meta: dict[str, Any]) -> str:
-    peer: str = meta.get("REMOTE_ADDR") or ""
-    settings = conf.get()
-    if settings.proxy_header not in meta:
+def pick(peer: str, forwarded: str | None, settings: conf.Conf) -> str:
+    """The client's address as it was written, given the peer and PROXY_HEADER's value."""
+    trusted, source = settings.trusted_proxies, peer
+    if forwarded is None or trusted is None:
         return peer
-    trusted = settings.trusted_proxies
-    if not trusted:
-        if trusted is None and not _warned:
-            _warn_of_proxy(peer)
-        return peer
-
     # Each proxy appends its peer's address, so only the rightmost entries can be trusted.
-    hops: list[str] = str(meta[settings.proxy_header]).rsplit(",", conf.MAX_HOPS)[-conf.MAX_HOPS :]
-    source = peer
+    hops = str(forwarded).rsplit(",", conf.MAX_HOPS)[-conf.MAX_HOPS :]
     for passed, hop in enumerate(reversed(hops)):
         if isinstance(trusted, int):
             if passed == trusted:
                 break
         elif source and not trusted.get(_parse(source)):  # a unix socket has no address
             break
+        source = hop
         if settings.proxy_header == "HTTP_FORWARDED":
             match = _FORWARDED_FOR.search(hop[:1000])
-            hop = match[1] if match else ""  # noqa: PLW2901
-        source = hop.strip() or UNKNOWN
+            source = match[1] if match else ""
+        elif settings.proxy_header == "HTTP_CLOUDFRONT_VIEWER_ADDRESS":
+            source = hop.rpartition(":")[0]  # a port follows even IPv6 without brackets
+        source = source.strip() or UNKNOWN
     return source
+
+
+def _source(meta: Mapping[str, Any]) -> str:
+    settings = conf.get()
+    trusted, forwarded = settings.trusted_proxies, meta.get(settings.proxy_header)
+    source = peer = meta.get("REMOTE_ADDR") or ""
+    if trusted is None and forwarded is not None:
+        mismatches.warn_of_unset(peer)
+    elif trusted not in (None, 0):
+        source = pick(peer, forwarded, settings)
+        if isinstance(trusted, int):  # a count does not depend on the peer
+            return source
+
+    # uvicorn and daphne can put the first entry, which the visitor wrote, in the peer's place.
+    # They then give it port 0, which no connection has, unless a header names a port.
+    first, _, others = str(meta.get(_XFF, "")).partition(",")
+    replaced = meta.get("REMOTE_PORT") == 0
+    if not (others and peer in first and (peer or replaced)):
+        return source
+    if not trusted:
+        if replaced:
+            mismatches.note("replaced")
+        return source
+    vouched = pick(others.rpartition(",")[2].strip() or UNKNOWN, forwarded, settings)
+    if _parse(vouched) != _parse(source):
+        mismatches.note("replaced")
+        if not replaced:
+            # A direct visitor can send the same header, so neither address can be believed.
+            raise BadRequest(
+                "The client's address is in doubt: the peer is also the first entry of "
+                "X-Forwarded-For. If uvicorn or daphne replaces the peer, turn that off."
+            )
+    return vouched
+
+
+def _scope_meta(scope: Mapping[str, Any]) -> dict[str, Any]:
+    """What Django would put in request.META. Its own request class takes no WebSocket."""
+    meta = dict(zip(("REMOTE_ADDR", "REMOTE_PORT"), scope.get("client") or (), strict=False))
+    for name, value in scope.get("headers", ()):
+        if b"_" not in name:  # such a name could pass for the proxy's header
+            key = "HTTP_" + name.decode("latin1").upper().replace("-", "_")
+            meta[key] = (f"{meta[key]}," if key in meta else "") + value.decode("latin1")
+    return meta
 
 
 def _parse(text: str) -> bytes | None:
@@ -81,22 +141,3 @@ def _name(text: str) -> str:
         _clients.clear()
     _clients[text] = found = address_client(parse_address(text))
     return found
-
-
-def _warn_of_proxy(peer: str) -> None:
-    global _warned
-    parsed = _parse(peer)
-    if parsed is None or _is_private(parsed):
-        _warned = True
-        logger.warning(
-            "A request from %s has a forwarded address, which is ignored: all visitors behind "
-            "that proxy count as one client. If it is your proxy, set "
-            'RATELIMIT_WINDOW = {"TRUSTED_PROXIES": 1}, or the number of proxies in front of '
-            "the site. If there is none, set it to 0.",
-            format_address(parsed),
-        )
-
-
-@lru_cache(maxsize=256)
-def _is_private(address: bytes) -> bool:
-    return not ipaddress.ip_address(address).is_global

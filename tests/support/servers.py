@@ -20,6 +20,7 @@ AS_ROOT = hasattr(os, "geteuid") and os.geteuid() == 0
 def program(name):
     """Its path. If it is missing the test is skipped, or under CI fails."""
     places = [ROOT / ".venv/valkey/bin"] if name == "valkey-server" else []
+    places += [ROOT / ".venv/proxies/bin"] if name in ("caddy", "traefik") else []
     places += [
         *sorted(glob.glob("/usr/lib/postgresql/*/bin"))[::-1],
         os.environ["PATH"],
