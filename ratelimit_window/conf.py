@@ -90,6 +90,11 @@ def testing() -> bool:
     return hasattr(getattr(utils, "_TestState", None), "saved_data")
 
 
+def server_trusts_everyone() -> bool:
+    """Does the environment tell uvicorn to believe any peer's X-Forwarded-For?"""
+    return os.environ.get("FORWARDED_ALLOW_IPS", "").strip() == "*"
+
+
 def meta_name(header: object) -> str:
     """A header's name in request.META."""
     if not isinstance(header, str) or not re.fullmatch(r"[A-Za-z0-9_-]+", header.strip()):

@@ -1,6 +1,6 @@
 """TRUSTED_PROXIES has no safe default, so production must choose."""
 
-import os
+from importlib.util import find_spec
 from typing import Any
 
 from django.conf import settings
@@ -31,7 +31,7 @@ def check_choice(**kwargs: Any) -> list[CheckMessage]:
     if trusted is None:
         return [Error(_UNSET, hint=_HINT, id="ratelimit_window.E011")]
     counts_proxies = isinstance(trusted, int) and trusted > 0
-    if os.environ.get("FORWARDED_ALLOW_IPS", "").strip() == "*" and not counts_proxies:
+    if conf.server_trusts_everyone() and not counts_proxies and find_spec("uvicorn"):
         return [
             Caution(
                 "With FORWARDED_ALLOW_IPS=*, uvicorn replaces the peer's address with one that "

@@ -103,12 +103,15 @@ def _source(meta: Mapping[str, Any]) -> str:
     first, _, others = str(meta.get(_XFF, "")).partition(",")
     replaced = meta.get("REMOTE_PORT") == 0
     if not (others and peer in first and (peer or replaced)):
+        if replaced and peer == first and conf.server_trusts_everyone():
+            mismatches.note("replaced")  # and nothing is left to tell a proxy from a forger
         return source
+    last = others.rpartition(",")[2].strip() or UNKNOWN
     if not trusted:
-        if replaced:
+        if replaced and _parse(last) != _parse(peer):
             mismatches.note("replaced")
         return source
-    vouched = pick(others.rpartition(",")[2].strip() or UNKNOWN, forwarded, settings)
+    vouched = pick(last, forwarded, settings)
     if _parse(vouched) != _parse(source):
         mismatches.note("replaced")
         if not replaced:

@@ -12,6 +12,8 @@ from ratelimit_window.request import proxies
 from tests.support.admin import APP
 from tests.support.calls import ok, problems
 
+pytestmark = pytest.mark.django_db
+
 XFF = "HTTP_X_FORWARDED_FOR"
 
 
@@ -145,6 +147,13 @@ def test_a_right_choice_raises_no_alarm(configure, caplog, monkeypatch, trusted,
     monkeypatch.setattr(conf, "testing", lambda: False)
     assert notices(map(make, range(40))) == []
     assert not caplog.messages
+
+
+def test_a_peer_that_anyone_may_replace_is_reported(configure, monkeypatch):
+    configure(TRUSTED_PROXIES=["10.0.0.0/8"])
+    monkeypatch.setenv("FORWARDED_ALLOW_IPS", "*")
+    [notice] = notices([request("6.6.6.6", "6.6.6.6", REMOTE_PORT=0)])
+    assert "FORWARDED_ALLOW_IPS=*" in notice
 
 
 def test_only_production_must_choose(settings, configure, monkeypatch):

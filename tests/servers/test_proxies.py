@@ -63,7 +63,7 @@ def test_with_the_documented_setting_forging_gains_nothing_and_visitors_count_ap
 def test_a_list_admits_three_of_six_though_the_server_replaces_the_peer(server):
     with Served(server, ["127.0.0.1"]) as site, proxy_pass(site.port) as proxy:
         assert forge(proxy) == THREE_OF_SIX
-        assert set(forge(proxy, ":80")) == {400}
+        assert set(forge(proxy, ":80")) == {400 if server == UVICORN else 429}
         assert proxy.visit("/three/", source="127.0.0.3") == 200
         wait_until(lambda: "FORWARDED_ALLOW_IPS=*" in site.log())
 
