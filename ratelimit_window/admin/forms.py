@@ -61,7 +61,10 @@ class RuleForm(ConfirmingForm):
             "cost": _("How much of the quota one request uses."),
             "ban": _("How long a client that goes over stays refused, like 15m."),
             "path": _("Exact, or with * for any text: /api/*. A trailing slash does not matter."),
-            "url_name": _("As in the URLconf, with its namespace: admin:login."),
+            "url_name": _(
+                "As in the URLconf, with its namespace: admin:login. Join several with commas; "
+                "* stands for any text."
+            ),
             "method": _("For example POST, PUT. GET includes HEAD."),
             "host": _("api.example.com, or .example.com for a domain and all below it."),
             "networks": _("Addresses or networks, by line or comma: 192.0.2.0/24."),
@@ -95,7 +98,9 @@ class RuleForm(ConfirmingForm):
             super()._post_clean()  # type: ignore[misc]
 
     def find_risks(self) -> list[str]:
-        return sentences.risks(self.instance.compile(), self.request)
+        rule = self.instance.compile()
+        unknown = rule.url_names.problem() if rule.url_names else ""
+        return [unknown] * bool(unknown) + sentences.risks(rule, self.request)
 
     @property
     def summary(self) -> dict[str, Any]:

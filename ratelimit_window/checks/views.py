@@ -11,6 +11,7 @@ from .. import conf, decorators
 from ..limits import views, wrapping
 from ..limits.callables import NEEDS_PARENTHESES
 from ..request import routes
+from . import rules
 
 
 def check_throttles() -> None:
@@ -29,6 +30,7 @@ def check(has_rules: bool) -> Iterator[CheckMessage]:
     every = list(routes.walk())
     yield from _decorators(every)
     yield from _url_keys(every)
+    yield from rules.check(every)
     # By now the URLconf has imported each framework that the site uses.
     if "rest_framework.views" in sys.modules:
         yield from _rest_framework(every, has_rules)

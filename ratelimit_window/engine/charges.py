@@ -7,9 +7,11 @@ from django.http import HttpRequest
 from ..core.windows import NEVER, Charge, Result
 from ..limits.definition import Definition, usable_cost
 from ..limits.keys import UrlKwargs
-from ..request import clients, fields, users
+from ..request import clients, fields, redirects, users
 from ..rules.rule import CompiledRule
 from ..rules.ruleset import EVERYONE, RuleSet
+
+REDIRECT = "redirect"  # ends the client whose redirects a counter holds
 
 
 def charges_for(
@@ -20,27 +22,35 @@ def charges_for(
     for limit in limits:
         if limit.methods and method not in limit.methods:
             continue
-        if limit.name in ruleset.overrides:
-            own = None
-            if limit.rate_of and (limit.cost_of or "callable" in limit.key.kinds):
-                own = limit.rates_for(request)
-            # A request that has no rate may well lack what the key and the cost need.
-            if own == ():
+        given, overridden = None, limit.name in ruleset.overrides
+        if limit.rate_of:
+            if ruleset.is_off(limit):
                 continue
-            client = limit.key.client(request, url_kwargs)
-            windows = ruleset.windows(limit, client, request, own)
-        else:
-            windows = ruleset.windows(limit, "", request) if limit.rate_of else limit.windows
-            client = limit.key.client(request, url_kwargs) if windows else ""
+            given = limit.rates_for(request)
+            # A request that has no rate may well lack what a function for the key or cost needs.
+            if not given and (not overridden or limit.cost_of or "callable" in limit.key.kinds):
+                continue
+        elif not (overridden or limit.windows):
+            continue
+        client = limit.key.client(request, url_kwargs)
+        windows = ruleset.windows(limit, client, given) if overridden or given else limit.windows
         cost = usable_cost(limit.cost_of(request)) if limit.cost_of and windows else limit.cost
         for window in windows:
             charges.append((window, client, cost))  # noqa: PERF401 - a generator is slower
     if method == "OPTIONS" and _is_preflight(request):
         # A browser sends it unasked, so it has a quota of its own.
-        charges = [(w, clients.combine([who, clients.PREFLIGHT]), n) for w, who, n in charges]
+        charges = _apart(charges, clients.PREFLIGHT)
     if len(limits) > 1 and len({each.name for each in limits}) < len(limits):
         return once_each(charges)
     return charges
+
+
+def charges_before_routing(
+    request: HttpRequest, limits: Sequence[Definition], ruleset: RuleSet
+) -> list[Charge]:
+    """A visit that Django redirects is charged when it returns. Redirects have their own quota."""
+    charges = charges_for(request, limits, None, ruleset)
+    return _apart(charges, REDIRECT) if charges and redirects.target(request) else charges
 
 
 def plan_rules(
@@ -113,7 +123,11 @@ def _plan_rules(
     results = blocked(request, blocks) if blocks else []
     if allowed_by or (blocks and any(mode == "enforce" for _, mode in blocks)):
         return bool(allowed_by), results, []
-    return False, results, charges_for(request, [*limits, *of_rules], None, ruleset)
+    return False, results, charges_before_routing(request, [*limits, *of_rules], ruleset)
+
+
+def _apart(charges: Sequence[Charge], kind: str) -> list[Charge]:
+    return [(window, clients.combine([who, kind]), cost) for window, who, cost in charges]
 
 
 def _enforced(rule: CompiledRule, ruleset: RuleSet) -> bool:

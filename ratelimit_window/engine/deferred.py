@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..limits.views import is_throttled
-from ..request import routes
+from ..request import redirects, routes
 from ..rules.exemptions import unless_exempt
 from ..rules.rule import CompiledRule
 from . import process
@@ -20,11 +20,11 @@ def defer(request: Any, rules: Sequence[CompiledRule]) -> Sequence[CompiledRule]
     if not (later := [rule for rule in rules if rule.needs_user]):
         return rules
     match = routes.resolve(request)
-    target = match or routes.resolve(request, append_slash=True)
+    target = match or redirects.target(request)
     if not target or not is_throttled(target.func, request.method):
         return rules
-    if not match:  # APPEND_SLASH will send it back, and its user is charged when it returns
-        return [rule for rule in rules if rule not in later]
+    if not match:  # no one authenticates a redirect, so no condition on the user can be judged
+        return [rule for rule in rules if not rule.asks_user]
     if any(rule.action == "allow" for rule in later):  # it may lift all the others
         later = [rule for rule in rules if rule.needs_user or rule.action != "allow"]
     request._ratelimit_deferred = later

@@ -10,7 +10,7 @@ from ..core.windows import Charge, Refund, Result, Verdict
 from ..limits.definition import COUNTS, Definition
 from ..limits.keys import UrlKwargs
 from ..rules.rule import CompiledRule
-from . import bans, floods, headers, nesting
+from . import arrivals, bans, floods, headers, nesting
 from .charges import charges_for, plan_rules
 from .decision import Decision, merge
 from .process import Limiter
@@ -71,8 +71,14 @@ class Layer:
         charges: Sequence[Charge] = ()
         if rules and not self.exempt:
             self.exempt, self.results, charges = plan_rules(self.request, rules, limits, ruleset)
+            for rule in rules:
+                if rule.limit.expected and rule.users != "anonymous":
+                    arrivals.note(request, rule.limit, charges)
         elif not self.exempt:
             charges = charges_for(self.request, limits, url_kwargs, ruleset)
+        for limit in limits:
+            if limit.expected:
+                arrivals.note(request, limit, charges)
         for window, _, _ in charges:
             if window.counts:
                 self.conditional = True

@@ -13,6 +13,7 @@ from django.utils.translation import gettext_lazy as _
 from .. import conf
 from ..core.rates import MAX_QUOTA, Rate, format_duration, format_rates, parse_duration, parse_rates
 from ..core.windows import Window
+from ..request import redirects
 from ..validation import choose, for_field, invalid
 from .callables import Dotted, as_callable, describe
 from .keys import SUBMITTED, Key
@@ -24,9 +25,18 @@ MODES = ("enforce", "watch", "off")
 
 _NAME = re.compile(rf"[A-Za-z0-9_.:-]{{1,{MAX_NAME}}}")
 
+# A key part of these kinds is the address when the request lacks it.
+_MAY_BE_MISSING = ("user", "header", "cookie", "get", "post")
+
+
+def _is_error(request: Any, response: Any) -> bool:
+    status = getattr(response, "status_code", 200)
+    return status >= 400 and not (status == 404 and redirects.target(request))
+
+
 COUNTS: dict[str, Callable[[Any, Any], object] | None] = {
     "all": None,
-    "errors": lambda request, response: getattr(response, "status_code", 200) >= 400,
+    "errors": _is_error,
     "failed_logins": lambda request, response: not hasattr(request, "_ratelimit_signed_in"),
 }
 
@@ -75,6 +85,9 @@ class Definition:
             self.mode = choose(mode, MODES)
         self.block = block
         self.needs_user = "user" in self.key.kinds
+        self.expected = [
+            each for each in enumerate(self.key.parts) if each[1].kind in _MAY_BE_MISSING
+        ]
         # Applying this limit runs a developer's function, which may use the ORM.
         self.calls_out = bool(self.rate_of or self.cost_of or "callable" in self.key.kinds)
         # It reads what REST framework's request adds to Django's.

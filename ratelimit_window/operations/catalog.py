@@ -2,7 +2,8 @@
 
 import contextlib
 import time
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from django.core.exceptions import ValidationError
@@ -14,7 +15,7 @@ from django.utils.translation import gettext
 from ..core import clock
 from ..core.rates import MAX_QUOTA, format_rates
 from ..core.windows import Window
-from ..engine import process
+from ..engine import arrivals, process
 from ..limits.definition import Definition
 from ..limits.registry import limits_in_code
 from ..request import clients
@@ -23,6 +24,7 @@ from ..rules.rule import DATABASE, SETTINGS, CompiledRule
 from ..rules.ruleset import EVERYONE, CompiledOverride, RuleSet
 from ..stores.base import Counter, StoreError
 from ..validation import check_name, invalid
+from .activity import observed
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class Entry:
     mode: str  # off, too, for a rule that has not started or has expired
     remark: str  # how and until when that differs from the definition
     client_overrides: int
-    problem: str = ""
+    problem: str = ""  # why it is skipped
+    warning: str = ""  # why it may not apply as its author meant
 
 
 class Catalog:
@@ -114,7 +117,10 @@ class Catalog:
         return quota - (limit.cost if limit else 1) + 1
 
     def entries(self) -> list[Entry]:
-        entries = [self.entry(limit) for limit in self.limits.values()]
+        entries = [
+            replace(self.entry(limit), warning=" ".join(self._warnings(limit)))
+            for limit in self.limits.values()
+        ]
         entries += (
             Entry(name, DATABASE, "", "", "", "", "off", "", 0, error.messages[0])
             for name, error in self.ruleset.skipped_rules.items()
@@ -143,6 +149,18 @@ class Catalog:
                 any(each.in_force() for each in layers) for who, layers in by_client.items() if who
             ),
         )
+
+    def _warnings(self, limit: Definition) -> Iterator[str]:
+        rule = self.ruleset.rules.get(limit.name)
+        if rule and rule.url_names and (problem := rule.url_names.problem()):
+            yield problem
+        for _, part in limit.expected:
+            tally = arrivals.tally_of(limit.name, part.text)
+            facts = tally.present[1], tally.absent[1]
+            with contextlib.suppress(StoreError):
+                present, absent = observed([limit.name], facts)[limit.name].values()
+                if not present and absent >= arrivals.ENOUGH:
+                    yield arrivals.wording(part, absent)
 
     def _overridden(self, limit: Definition, defined: str) -> str:
         for override in self.ruleset.in_force(limit.name, EVERYONE):

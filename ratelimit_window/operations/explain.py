@@ -16,11 +16,11 @@ from ..core.addresses import format_address, parse_address
 from ..core.rates import Rate
 from ..core.windows import Result
 from ..engine import process, responses
-from ..engine.charges import blocked, charges_for
+from ..engine.charges import blocked, charges_before_routing
 from ..engine.decision import Decision, whole_seconds
 from ..limits.definition import METHODS, Definition
 from ..limits.views import limits_of
-from ..request import clients, routes
+from ..request import clients, routes, spellings
 from ..rules.exemptions import unless_exempt
 from ..rules.rule import CompiledRule
 from ..validation import choose, for_field, invalid
@@ -110,8 +110,9 @@ def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
 
     # For each rule whose path matches, note the reason, if any, why it does not apply.
     by_address, reasons = ruleset.matcher.for_request_address(request), {}
+    paths = spellings.of_path(routes.root(), request.path_info)
     for rule in ruleset.rules.values():
-        if not rule.path or rule.path.matches(request.path_info):
+        if any(map(rule.covers, paths)):
             failed = rule.mismatch(request, rule in by_address) or rule.user_mismatch(request)
             if not failed and middleware_position() is None:
                 failed = "middleware"
@@ -124,7 +125,7 @@ def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
     stopped = Decision.of(results).refused
     for limit in () if stopped or allowed_by else (*limits, *on_view):
         try:
-            charges = charges_for(request, [limit], None, ruleset)
+            charges = charges_before_routing(request, [limit], ruleset)
         except Exception:  # a developer's function may need more than this fake request has
             reasons[limit] = "function"
             continue

@@ -12,7 +12,7 @@ import math
 import tempfile
 from array import array
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import IO, Any
 
@@ -26,7 +26,7 @@ from ..core.rates import MAX_QUOTA, Rate, format_rates
 from ..core.windows import Charge, Verdict, Window, all_at_once
 from ..engine.charges import plan_rules
 from ..limits.definition import COUNTS
-from ..request import clients
+from ..request import clients, routes, spellings
 from ..rules.exemptions import unless_exempt
 from ..rules.rule import CompiledRule
 from ..rules.ruleset import RuleSet
@@ -137,10 +137,11 @@ def try_rates(
         gauges = [counters[Window("", MAX_QUOTA, rate.seconds * 1000)] for rate in rates]
         trial.seen, trial.peaks = seen, {each.window.period: each.peaks for each in gauges}
         contenders.append((trial, every, gauges))
+    covered = _path_filter(path)
     wanted = (
         (second, client)
         for second, (_, client), request_line, _ in lines
-        if path is None or path.matches(split_request(request_line)[1])
+        if path is None or covered(split_request(request_line)[1])
     )
     for now, client in counters.in_order(wanted):
         seen[client] = seen.get(client, 0) + 1
@@ -193,13 +194,13 @@ def try_rules(lines: Iterable[Line], ruleset: RuleSet, path: PathPattern | None)
         if rule.action != "allow" and not _lacking(rule) and not rule.inactive_reason()
     }
     usable = {rule for rule in ruleset.matcher.rules if not _lacking(rule)}
-    counters = _Counters()
+    counters, covered = _Counters(), _path_filter(path)
 
     @lru_cache(4096)
     def planned(address: str, request_line: str) -> tuple[tuple[Charge, ...], tuple[Charge, ...]]:
         """The block rules that match, and the charges."""
         request = _request(address, request_line)
-        if not request.path or (path and not path.matches(request.path)):
+        if not request.path or not covered(request.path):
             return (), ()
         rules = [rule for rule in ruleset.matcher.match(request) if rule in usable]
         _, blocks, charges = plan_rules(request, unless_exempt(request, rules), (), ruleset)
@@ -228,6 +229,19 @@ def try_rules(lines: Iterable[Line], ruleset: RuleSet, path: PathPattern | None)
     for (name, period), rings in counters.gauges.items():
         trials[name].peaks[period] = rings.peaks
     return list(trials.values())
+
+
+def _path_filter(pattern: PathPattern | None) -> Callable[[str], bool]:
+    """Matches as the path of a rule does."""
+    resolver = routes.root() if pattern else None
+
+    @lru_cache(4096)
+    def covered(path: str) -> bool:
+        if pattern is None or pattern.matches(path):
+            return True
+        return any(pattern.matches(each.path) for each in spellings.of_path(resolver, path)[1:])
+
+    return covered
 
 
 def _spread(period: int, peaks: dict[str, int]) -> dict[str, int]:

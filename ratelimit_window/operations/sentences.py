@@ -3,15 +3,14 @@
 import re
 
 from django.http import HttpRequest
-from django.urls import Resolver404, resolve
 from django.utils.text import get_text_list
-from django.utils.translation import gettext, ngettext
+from django.utils.translation import get_language, gettext, ngettext
 
 from ..core.addresses import NetworkMap
 from ..core.rates import Rate, format_duration
 from ..limits.definition import METHODS, Definition
 from ..limits.keys import Part
-from ..request import proxies, routes
+from ..request import proxies, routes, spellings
 from ..rules.rule import CompiledRule
 from .catalog import when
 
@@ -70,7 +69,7 @@ def urls_matched(rule: CompiledRule) -> list[str] | None:
     found = [
         shown
         for route in routes.walk()
-        if rule.url_name in ("", route.name)
+        if (not rule.url_names or rule.url_names.matches(route.name))
         and _reaches(rule, shown := simplify_regex(route.pattern), route.view)
     ]
     return list(dict.fromkeys(found))
@@ -79,10 +78,23 @@ def urls_matched(rule: CompiledRule) -> list[str] | None:
 def _reaches(rule: CompiledRule, route: str, view: object) -> bool:
     if not rule.path:
         return True
-    if "*" not in rule.path.text:
-        bare = rule.path.text.rstrip("/")
-        return any(_view_at(path) is view for path in (bare, bare + "/")) and _fits(rule, route)
-    return _fits(rule, route)
+    suffix = re.search(rf"(\.?<[^>]*\b{spellings.format_argument()}>)/?$", route)
+    bare = route[: suffix.start()] if suffix else route
+    language = f"/{get_language()}"
+    resolver = routes.root()
+    prefixed = resolver and routes.has_languages(resolver) and route.startswith(f"{language}/")
+    shapes = [route, bare, *([bare.removeprefix(language)] if prefixed else [])]
+    if not any(_fits(rule, shape) for shape in shapes):
+        return False
+    if "*" in rule.path.text or resolver is None:
+        return True
+    # An exact path must also satisfy the route's converters.
+    path = rule.path.text.rstrip("/")
+    starts = ("", language) if prefixed else ("",)
+    matches = (
+        routes.match_of(resolver, start + path + end) for start in starts for end in ("", "/")
+    )
+    return any(match and match.func is view for match in matches)
 
 
 def _fits(rule: CompiledRule, route: str) -> bool:
@@ -97,13 +109,6 @@ def _fits(rule: CompiledRule, route: str) -> bool:
             takes_the_rest = "<path:" in segment and position == len(segments) - 1
             segments[position] = "/".join(wanted[position:]) if takes_the_rest else filler
     return rule.path.matches("/".join(segments))
-
-
-def _view_at(path: str) -> object:
-    try:
-        return resolve(path).func
-    except Resolver404:
-        return None
 
 
 def _requests(rule: CompiledRule) -> str:

@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.http import HttpRequest
-from django.urls import Resolver404, ResolverMatch, URLResolver, get_resolver
+from django.urls import LocalePrefixPattern, Resolver404, ResolverMatch, URLResolver, get_resolver
 from django.utils.translation import get_language, get_language_from_path, override
 from django.views import View
 
@@ -34,13 +35,35 @@ def resolver_of(request: HttpRequest) -> URLResolver:
     return get_resolver(getattr(request, "urlconf", None))
 
 
-def resolve(request: HttpRequest, append_slash: bool = False) -> ResolverMatch | None:
+def root() -> URLResolver | None:
+    return get_resolver() if getattr(settings, "ROOT_URLCONF", None) else None
+
+
+def resolve(request: HttpRequest) -> ResolverMatch | None:
     """None for a 404."""
     if request.resolver_match or not hasattr(settings, "ROOT_URLCONF"):
         return request.resolver_match
-    path = request.path_info + "/" if append_slash else request.path_info
+    return match_of(resolver_of(request), request.path_info)
+
+
+def match_of(resolver: URLResolver, path: str) -> ResolverMatch | None:
     look_up = _resolve if len(path) <= MAX_CACHED_PATH else _resolve.__wrapped__
-    return look_up(resolver_of(request), path, get_language())
+    return look_up(resolver, path, get_language())
+
+
+@lru_cache(maxsize=64)
+def has_languages(resolver: URLResolver) -> bool:
+    """Does the URLconf use i18n_patterns?"""
+    return any(isinstance(each.pattern, LocalePrefixPattern) for each in resolver.url_patterns)
+
+
+def language_in(resolver: URLResolver, path: str) -> str:
+    """The language that the path's first segment names, or ""."""
+    language = get_language_from_path(path) if has_languages(resolver) else None
+    prefix = path[1:].partition("/")[0].lower()
+    # LANGUAGE_CODE may be a variant, such as en-us, that LANGUAGES lacks.
+    known = language and prefix in (language.lower(), settings.LANGUAGE_CODE.lower())
+    return prefix if known else ""
 
 
 def class_of(view: Any) -> Any:
@@ -105,15 +128,14 @@ def walk(resolver: URLResolver | None = None) -> Iterator[Route]:
 
 @lru_cache(maxsize=1024)
 def _resolve(resolver: URLResolver, path: str, language: str) -> ResolverMatch | None:
-    try:
-        return resolver.resolve(path)
-    except Resolver404:
-        # LocaleMiddleware may not have run yet.
-        prefixed = get_language_from_path(path)
-        if not prefixed or prefixed == language:
-            return None
-        with override(prefixed):
-            return _resolve.__wrapped__(resolver, path, prefixed)
+    # LocaleMiddleware may not have run yet, and the thread then has its last request's language.
+    languages = [language]
+    if has_languages(resolver):
+        languages = [language_in(resolver, path) or language, language, settings.LANGUAGE_CODE]
+    for each in dict.fromkeys(languages):
+        with suppress(Resolver404), nullcontext() if each == language else override(each):
+            return resolver.resolve(path)
+    return None
 
 
 def _is_generic(handler: object) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from django.conf import settings
 from django.http import HttpRequest
 
-from ..request import routes
+from ..request import redirects, routes
 from .rule import CompiledRule
 
 _MARK = "ratelimit_exempt"
@@ -34,7 +34,7 @@ def _is_exempt(request: HttpRequest) -> bool:
     if urlconf not in _imported and hasattr(settings, "ROOT_URLCONF"):
         routes.resolver_of(request).url_patterns  # noqa: B018
         _imported.add(urlconf)
-    match = routes.resolve(request) if _any_marked else None
+    match = (routes.resolve(request) or redirects.target(request)) if _any_marked else None
     return match is not None and _is_marked(match.func, request.method)
 
 

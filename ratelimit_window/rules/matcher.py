@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from django.http import HttpRequest
+from django.urls import URLResolver
 
 from ..core.addresses import NetworkMap
 from ..core.paths import PathMap
-from ..request import proxies, routes
+from ..request import proxies, routes, spellings
+from . import url_names
 from .rule import CompiledRule, host_of, url_name_of
 
 
@@ -26,24 +28,34 @@ class Matcher:
         for rule in self.rules:
             if rule.path or rule.networks:
                 continue
-            if rule.url_name:
-                self._url_names[rule.url_name].append(rule)
+            if rule.url_names and rule.url_names.exact:
+                for name in rule.url_names.names:
+                    self._url_names[name].append(rule)
             elif rule.host and not rule.host.startswith("."):
                 self._hosts[rule.host].append(rule)
             else:
                 self._rest.append(rule)
         self._only_paths = not (self._has_networks or self._url_names or self._hosts)
+        self._has_paths = any(rule.path for rule in self.rules)
         self._all_have_paths = all(rule.path for rule in self.rules)
+        self._unchecked = [rule for rule in self.rules if rule.url_names]
         self._cached_by_path = lru_cache(maxsize=1024)(self._by_path)
 
     def match(self, request: HttpRequest) -> Sequence[CompiledRule]:
         """The rules whose conditions hold, except those on the user."""
-        path = request.path_info
-        if self._all_have_paths and self._paths.segments.isdisjoint(path.split("/")):
-            return ()
+        path, urlconf = request.path_info, getattr(request, "urlconf", None)
+        if self._all_have_paths and (urlconf in spellings.untranslated or not self.rules):
+            # Dropping a language prefix adds no segment, and dropping a format suffix only one.
+            parts = path.split("/")
+            if "." in path:
+                parts.append(path.rpartition(".")[0].rpartition("/")[2])
+            if self._paths.segments.isdisjoint(parts):
+                return ()
+        if self._unchecked and not urlconf:
+            self._check_url_names()
         found, complete = (
             self._cached_by_path if len(path) <= routes.MAX_CACHED_PATH else self._by_path
-        )(path)
+        )(spellings.resolver_for(urlconf) if self._has_paths else None, path)
         if complete:
             return found
         by_address = self.for_request_address(request)
@@ -61,6 +73,15 @@ class Matcher:
         """The rules that have a network with the address in it."""
         return self._networks.get(address)
 
-    def _by_path(self, path: str) -> tuple[list[CompiledRule], bool]:
-        found = self._paths.get(path) + self._rest
+    def _check_url_names(self) -> None:
+        """In a request, because the thread that loads rules must not import the URLconf."""
+        rules, self._unchecked = self._unchecked, []
+        for rule in rules:
+            url_names.log_problem(rule.name, rule.url_name)
+
+    def _by_path(self, resolver: URLResolver | None, path: str) -> tuple[list[CompiledRule], bool]:
+        found = self._paths.get(path)
+        for other in spellings.of_path(resolver, path)[1:]:
+            found += [r for r in self._paths.get(other.path) if r not in found and r.covers(other)]
+        found += self._rest
         return found, self._only_paths and (not found or all(rule.only_path for rule in found))

@@ -17,9 +17,10 @@ from ..core.paths import PathPattern
 from ..core.windows import Window
 from ..limits.callables import Dotted
 from ..limits.definition import Definition, parse_methods
-from ..request import routes
+from ..request import routes, spellings
 from ..request.users import groups_of, signed_in_user
 from ..validation import check_name, choose, for_field, invalid
+from .url_names import UrlNames
 
 ACTIONS = ("limit", "allow", "block")
 USERS = ("anonymous", "signed_in")
@@ -70,7 +71,10 @@ class CompiledRule:
                 raise ValidationError(NO_NETWORK)
         with for_field("users"):
             self.users = choose(given["users"], USERS) if "users" in given else ""
-        self.url_name = str(given.get("url_name", "")).strip()
+        with for_field("url_name"):
+            named = str(given.get("url_name", "")).strip()
+            self.url_names = UrlNames(given["url_name"]) if named else None
+        self.url_name = self.url_names.text if self.url_names else ""
         self.group = str(given.get("group", "")).strip()
         if self.group and self.users == "anonymous":
             raise ValidationError({"group": _("An anonymous visitor is in no group.")})
@@ -93,6 +97,11 @@ class CompiledRule:
         now = clock.now()
         return "starts" if now < self.starts else "expires" if 0 < self.expires <= now else ""
 
+    def covers(self, spelling: spellings.Spelling) -> bool:
+        """A doubt never exempts a page: an allow rule covers only what is surely the same one."""
+        trusted = spelling.certain or self.action != "allow"
+        return trusted and (not self.path or self.path.matches(spelling.path))
+
     def mismatch(self, request: HttpRequest, in_networks: bool) -> str:
         """The first condition that fails, or "". Leaves out the path and the user."""
         if (self.starts or self.expires) and (reason := self.inactive_reason()):
@@ -103,7 +112,7 @@ class CompiledRule:
             return "networks"
         if self.host and not validate_host(host_of(request), [self.host]):
             return "host"
-        if self.url_name and self.url_name != url_name_of(request):
+        if self.url_names and not self.url_names.matches(url_name_of(request)):
             return "url_name"
         return ""
 

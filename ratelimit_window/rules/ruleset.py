@@ -105,16 +105,23 @@ class RuleSet:
                 rates, mode = override.rates or rates, override.mode or mode
         return rates, mode
 
+    def is_off(self, limit: Definition) -> bool:
+        """Is the limit off, with no client's override that might turn it on?"""
+        return self.terms(limit, EVERYONE)[1] == "off" and not any(
+            self.overrides.get(limit.name, ())
+        )
+
     def windows(
-        self, limit: Definition, client: str, request: object, own: tuple[Rate, ...] | None = None
+        self, limit: Definition, client: str, given: tuple[Rate, ...] | None = None
     ) -> tuple[Window, ...]:
-        """Pass `own` if the limit's rate function has already been called for this request."""
+        """`given` is what the limit's rate function gave for this request, if it has one."""
         rates, mode = self.terms(limit, client)
-        if mode == "off":
-            return ()
-        if not rates and mode == limit.mode and not limit.rate_of:
+        if given == ():  # only an override that names the client limits such a request
+            own = self.in_force(limit.name, client)[len(self.in_force(limit.name, EVERYONE)) :]
+            rates = rates if any(override.rates for override in own) else ()
+        if not (rates or given) and mode == limit.mode:
             return limit.windows
-        return limit.windows_for(rates or own or limit.rates_for(request), mode)
+        return limit.windows_for(rates or given or limit.rates, mode)
 
     def rule_on(self, request: HttpRequest, matched: Sequence[CompiledRule]) -> Ruling:
         """Allow wins, then block, then every limit applies."""

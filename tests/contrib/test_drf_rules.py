@@ -50,7 +50,7 @@ def test_a_redirect_for_a_missing_slash_is_not_charged_as_anonymous(settings, se
     serve(a=api(RuleThrottle))
     Rule.objects.create(name="r", rate="9/m", key="user")
     assert statuses("/a", 2, HTTP_TOKEN="pro", follow=True) == [200, 200]
-    assert used() == {("r", "user:2"): 2}
+    assert used() == {("r", "user:2"): 2, ("r", f"{ME},redirect"): 2}
 
 
 def test_a_refusal_before_the_throttle_charges_no_waiting_rule(serve):

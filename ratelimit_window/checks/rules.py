@@ -1,0 +1,59 @@
+"""System checks for limits that could never apply as they are written."""
+
+from collections.abc import Iterator
+
+from django.conf import settings
+from django.core.checks import CheckMessage
+from django.core.checks import Warning as Caution
+
+from ..limits import views
+from ..request import routes
+from ..rules.ruleset import settings_rules
+
+# Any other middleware may set request.user.
+_SIGN_NO_ONE_IN = (
+    "django.middleware.",
+    "django.contrib.sessions.",
+    "django.contrib.messages.",
+    "django.contrib.sites.",
+    "django.contrib.flatpages.",
+    "django.contrib.redirects.",
+    "ratelimit_window.",
+    "corsheaders.",
+    "whitenoise.",
+)
+
+
+def check(every: list[routes.Route]) -> Iterator[CheckMessage]:
+    for rule in settings_rules():
+        if rule.url_names and (problem := rule.url_names.problem()):
+            yield Caution(
+                f"LIMITS[{rule.name!r}]: {problem}",
+                hint="Write the name as reverse() takes it, with its namespace: admin:login.",
+                id="ratelimit_window.W015",
+            )
+    if all(entry.startswith(_SIGN_NO_ONE_IN) for entry in settings.MIDDLEWARE):
+        for name in dict.fromkeys(_needing_users(every)):
+            yield Caution(
+                f"Limit {name!r} depends on the user, but nothing signs anyone in, so every "
+                "visitor is anonymous to it.",
+                hint="Add django.contrib.auth.middleware.AuthenticationMiddleware to MIDDLEWARE, "
+                'or use the key "ip".',
+                id="ratelimit_window.W016",
+            )
+
+
+def _needing_users(every: list[routes.Route]) -> Iterator[str]:
+    """The limits that need a user, and that no API framework could give one."""
+    plain = [route for route in every if not _authenticates(route)]
+    for route in plain:
+        yield from (each.name for each in views.limits_of(route.view) if each.needs_user)
+    if len(plain) == len(every):
+        for rule in settings_rules():
+            if rule.needs_user and rule.users != "anonymous":
+                yield rule.name
+
+
+def _authenticates(route: routes.Route) -> bool:
+    owner = routes.class_of(route.view)
+    return hasattr(owner, "authentication_classes") or bool(routes.operations_of(route.view))

@@ -1,0 +1,72 @@
+"""Foreseeing the redirects of APPEND_SLASH and LocaleMiddleware.
+
+Each turns a 404 into a redirect on the way out. A middleware below them sees only the 404, so
+the status cannot tell.
+"""
+
+from functools import cache
+from typing import Any
+
+from django.conf import settings
+from django.conf.urls.i18n import is_language_prefix_patterns_used
+from django.core.signals import setting_changed
+from django.http import HttpRequest
+from django.middleware.common import CommonMiddleware
+from django.middleware.locale import LocaleMiddleware
+from django.urls import ResolverMatch
+from django.utils.module_loading import import_string
+from django.utils.translation import get_language_from_path, get_language_from_request
+
+from . import routes
+
+
+def target(request: HttpRequest) -> ResolverMatch | None:
+    """Where Django will send a request that has no view of its own; None if nowhere."""
+    if request.resolver_match:
+        return None
+    appends, prefixes = _in_use(getattr(request, "urlconf", None))
+    path = request.path_info
+    appends = appends and not path.endswith("/")
+    prefixes = prefixes and not get_language_from_path(path)
+    if not (appends or prefixes) or routes.resolve(request):
+        return None
+    resolver = routes.resolver_of(request)
+    match = routes.match_of(resolver, path + "/") if appends else None
+    if match and getattr(match.func, "should_append_slash", True):
+        return match
+    if not prefixes:
+        return None
+    path = f"/{get_language_from_request(request)}{path}"
+    match = routes.match_of(resolver, path)
+    if not match and settings.APPEND_SLASH and not path.endswith("/"):
+        return routes.match_of(resolver, path + "/")
+    return match
+
+
+def installed(middleware: type) -> bool:
+    """Is this class, or a subclass, in MIDDLEWARE?"""
+    for entry in settings.MIDDLEWARE:
+        try:
+            if middleware in getattr(import_string(entry), "__mro__", ()):
+                return True
+        except ImportError:  # Django says so itself, when the server starts
+            continue
+    return False
+
+
+@cache
+def _in_use(urlconf: Any) -> tuple[bool, bool]:
+    """Whether the site appends slashes, and whether it adds language prefixes."""
+    if not (urlconf := urlconf or getattr(settings, "ROOT_URLCONF", None)):
+        return False, False
+    return (
+        settings.APPEND_SLASH and installed(CommonMiddleware),
+        installed(LocaleMiddleware) and all(is_language_prefix_patterns_used(urlconf)),
+    )
+
+
+def _forget(**kwargs: Any) -> None:
+    _in_use.cache_clear()
+
+
+setting_changed.connect(_forget)
