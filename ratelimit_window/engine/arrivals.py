@@ -26,13 +26,17 @@ class Tally:
     """One part of one limit's key, in this process."""
 
     def __init__(self, name: str, text: str) -> None:
-        # The facts name the part, so that a corrected key starts with no evidence against it.
-        tag = f"{crc32(text.encode()):x}"
-        self.present, self.absent = (name, f"with{tag}"), (name, f"without{tag}")
+        self.present, self.absent = ((name, fact) for fact in facts(text))
         self.misses = 0
 
 
 tally_of = lru_cache(maxsize=4096)(Tally)
+
+
+def facts(text: str) -> tuple[str, str]:
+    """They name the key part, so that a corrected key starts with no evidence against it."""
+    tag = f"{crc32(text.encode()):x}"
+    return f"with{tag}", f"without{tag}"
 
 
 def note(request: HttpRequest, limit: Definition, charges: Sequence[Charge]) -> None:

@@ -2,7 +2,8 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -17,6 +18,7 @@ from ..core.rates import MAX_QUOTA, format_rates
 from ..core.windows import Window
 from ..engine import arrivals, process
 from ..limits.definition import Definition
+from ..limits.keys import Part
 from ..limits.registry import limits_in_code
 from ..request import clients
 from ..rules import tables
@@ -117,8 +119,9 @@ class Catalog:
         return quota - (limit.cost if limit else 1) + 1
 
     def entries(self) -> list[Entry]:
+        warnings = self._warnings()
         entries = [
-            replace(self.entry(limit), warning=" ".join(self._warnings(limit)))
+            replace(self.entry(limit), warning=" ".join(warnings[limit.name]))
             for limit in self.limits.values()
         ]
         entries += (
@@ -150,17 +153,15 @@ class Catalog:
             ),
         )
 
-    def _warnings(self, limit: Definition) -> Iterator[str]:
-        rule = self.ruleset.rules.get(limit.name)
-        if rule and rule.url_names and (problem := rule.url_names.problem()):
-            yield problem
-        for _, part in limit.expected:
-            tally = arrivals.tally_of(limit.name, part.text)
-            facts = tally.present[1], tally.absent[1]
-            with contextlib.suppress(StoreError):
-                present, absent = observed([limit.name], facts)[limit.name].values()
-                if not present and absent >= arrivals.ENOUGH:
-                    yield arrivals.wording(part, absent)
+    def _warnings(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = defaultdict(list)
+        for rule in self.ruleset.rules.values():
+            if rule.url_names and (problem := rule.url_names.problem()):
+                found[rule.name].append(problem)
+        with contextlib.suppress(StoreError):
+            for name, said in _never_arriving(self.limits.values()):
+                found[name].append(said)
+        return found
 
     def _overridden(self, limit: Definition, defined: str) -> str:
         for override in self.ruleset.in_force(limit.name, EVERYONE):
@@ -182,6 +183,19 @@ def when(moment: int) -> str:
         datetime.fromtimestamp(ms / 1000, UTC).astimezone(zone) for ms in (moment, clock.now())
     )
     return date_format(then, "H:i" if then.date() == now.date() else "D j M Y, H:i")
+
+
+def _never_arriving(limits: Iterable[Definition]) -> Iterator[tuple[str, str]]:
+    """Limits that share a key part are read from the store together."""
+    sharing: dict[str, dict[str, Part]] = defaultdict(dict)
+    for limit in limits:
+        for _, part in limit.expected:
+            sharing[part.text][limit.name] = part
+    for text, parts in sharing.items():
+        for name, seen in observed(parts, arrivals.facts(text)).items():
+            present, absent = seen.values()
+            if not present and absent >= arrivals.ENOUGH:
+                yield name, arrivals.wording(parts[name], absent)
 
 
 def _schedule(rule: CompiledRule) -> str:

@@ -45,12 +45,12 @@ def test_a_bad_token_is_refused_once_over_the_limit(serve, rule):
     assert statuses("/a/", 4, HTTP_TOKEN="wrong") == [401, 401, 401, 429]
 
 
-def test_a_redirect_for_a_missing_slash_is_not_charged_as_anonymous(settings, serve):
+def test_a_redirect_for_a_missing_slash_is_counted_apart(settings, serve):
     settings.MIDDLEWARE = ["django.middleware.common.CommonMiddleware", *settings.MIDDLEWARE]
     serve(a=api(RuleThrottle))
     Rule.objects.create(name="r", rate="9/m", key="user")
     assert statuses("/a", 2, HTTP_TOKEN="pro", follow=True) == [200, 200]
-    assert used() == {("r", "user:2"): 2, ("r", f"{ME},redirect"): 2}
+    assert used() == {("r", "user:2"): 2, ("r", f"{ME} + redirect"): 2}
 
 
 def test_a_refusal_before_the_throttle_charges_no_waiting_rule(serve):

@@ -28,10 +28,10 @@ def site(request, settings, serve):
     ours = settings.MIDDLEWARE
     settings.MIDDLEWARE = DJANGO + ours if request.param == "above" else ours + DJANGO
     serve(
+        path("my/login/", other),  # "my" is also the code for Burmese
         *i18n_patterns(path("login/", ok), path("ping/", other)),
         *format_suffix_patterns([path("api/codes/", ok)]),
         re_path(r"^api/codes\.bak$", other),
-        path("my/login/", other),
     )
     with translation.override("en"):
         yield

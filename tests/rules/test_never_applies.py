@@ -29,8 +29,8 @@ def test_url_name_takes_several_names_and_wildcards(configure, names):
     assert (found, problems()) == ([200, 429, 200, 404], {})
 
 
-def test_a_rule_file_takes_a_list_of_url_names(tmp_path):
-    rule = '{"name": "n", "rate": "1/h", "url_name": ["ping", "search"]}'
+def test_a_rule_file_takes_several_url_names(tmp_path):
+    rule = '{"name": "n", "rate": "1/h", "url_name": "ping,search"}'
     (tmp_path / "rules").write_text(f'{{"version": 1, "rules": [{rule}]}}')
     command("import", tmp_path / "rules")
     assert Rule.objects.get().url_name == "ping, search"
