@@ -2,7 +2,9 @@
 
 import contextlib
 import time
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from django.core.exceptions import ValidationError
@@ -14,8 +16,9 @@ from django.utils.translation import gettext
 from ..core import clock
 from ..core.rates import MAX_QUOTA, format_rates
 from ..core.windows import Window
-from ..engine import process
+from ..engine import arrivals, process
 from ..limits.definition import Definition
+from ..limits.keys import Part
 from ..limits.registry import limits_in_code
 from ..request import clients
 from ..rules import tables
@@ -23,6 +26,7 @@ from ..rules.rule import DATABASE, SETTINGS, CompiledRule
 from ..rules.ruleset import EVERYONE, CompiledOverride, RuleSet
 from ..stores.base import Counter, StoreError
 from ..validation import check_name, invalid
+from .activity import observed
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,8 @@ class Entry:
     mode: str  # off, too, for a rule that has not started or has expired
     remark: str  # how and until when that differs from the definition
     client_overrides: int
-    problem: str = ""
+    problem: str = ""  # why it is skipped
+    warning: str = ""  # why it may not apply as its author meant
 
 
 class Catalog:
@@ -114,7 +119,11 @@ class Catalog:
         return quota - (limit.cost if limit else 1) + 1
 
     def entries(self) -> list[Entry]:
-        entries = [self.entry(limit) for limit in self.limits.values()]
+        warnings = self._warnings()
+        entries = [
+            replace(self.entry(limit), warning=" ".join(warnings[limit.name]))
+            for limit in self.limits.values()
+        ]
         entries += (
             Entry(name, DATABASE, "", "", "", "", "off", "", 0, error.messages[0])
             for name, error in self.ruleset.skipped_rules.items()
@@ -144,6 +153,16 @@ class Catalog:
             ),
         )
 
+    def _warnings(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = defaultdict(list)
+        for rule in self.ruleset.rules.values():
+            if rule.url_names and (problem := rule.url_names.problem()):
+                found[rule.name].append(problem)
+        with contextlib.suppress(StoreError):
+            for name, said in _never_arriving(self.limits.values()):
+                found[name].append(said)
+        return found
+
     def _overridden(self, limit: Definition, defined: str) -> str:
         for override in self.ruleset.in_force(limit.name, EVERYONE):
             was = [defined] * bool(override.rates) + [limit.mode] * bool(override.mode)
@@ -164,6 +183,19 @@ def when(moment: int) -> str:
         datetime.fromtimestamp(ms / 1000, UTC).astimezone(zone) for ms in (moment, clock.now())
     )
     return date_format(then, "H:i" if then.date() == now.date() else "D j M Y, H:i")
+
+
+def _never_arriving(limits: Iterable[Definition]) -> Iterator[tuple[str, str]]:
+    """Limits that share a key part are read from the store together."""
+    sharing: dict[str, dict[str, Part]] = defaultdict(dict)
+    for limit in limits:
+        for _, part in limit.expected:
+            sharing[part.text][limit.name] = part
+    for text, parts in sharing.items():
+        for name, seen in observed(parts, arrivals.facts(text)).items():
+            present, absent = seen.values()
+            if not present and absent >= arrivals.ENOUGH:
+                yield name, arrivals.wording(parts[name], absent)
 
 
 def _schedule(rule: CompiledRule) -> str:
