@@ -20,6 +20,7 @@ from .core.addresses import NetworkMap, parse_networks
 from .validation import check_name, choose, for_field, invalid, reraise
 
 SETTING = "RATELIMIT_WINDOW"
+MIDDLEWARE = "ratelimit_window.middleware.RateLimitMiddleware"
 STORE_ERROR_POLICIES = ("local", "allow", "deny")
 MAX_HOPS = 20
 
@@ -93,6 +94,18 @@ def testing() -> bool:
 def server_trusts_everyone() -> bool:
     """Does the environment tell uvicorn to believe any peer's X-Forwarded-For?"""
     return os.environ.get("FORWARDED_ALLOW_IPS", "").strip() == "*"
+
+
+def middleware_position(path: str = MIDDLEWARE) -> int | None:
+    """The index in MIDDLEWARE of a middleware or its subclass."""
+    for position, entry in enumerate(settings.MIDDLEWARE):
+        try:
+            bases = getattr(import_string(entry), "__mro__", ())
+        except ImportError:  # Django says so itself, when the server starts
+            continue
+        if any(f"{base.__module__}.{base.__name__}" == path for base in bases):
+            return position
+    return None
 
 
 def meta_name(header: object) -> str:

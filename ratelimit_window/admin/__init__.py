@@ -3,9 +3,10 @@
 from django.contrib import admin
 
 from ..models import Explain, Limits, Live, Override, Rule
-from .editing import OverrideAdmin, RuleAdmin
 from .live import LivePage
+from .overrides import OverrideAdmin
 from .pages import ExplainPage, LimitsPage
+from .rules import RuleAdmin
 
 __all__ = ["register"]
 

@@ -16,7 +16,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
 
-from ..checks import middleware_position
+from ..conf import middleware_position
 from ..core.addresses import format_address
 from ..core.rates import MAX_SECONDS, format_wait
 from ..engine import process

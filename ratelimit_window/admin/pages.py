@@ -2,21 +2,23 @@
 
 from typing import Any
 
+from django import forms
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import F
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
+from django.utils.translation import gettext_lazy as _
 
 from ..core.addresses import format_address
+from ..limits.definition import METHODS
 from ..models import Override, Rule
 from ..operations import explain
 from ..operations.catalog import Catalog
 from ..request import proxies
 from ..rules.rule import DATABASE
 from ..rules.ruleset import EVERYONE
-from .forms import ExplainForm
 
 APP = "ratelimit_window"
 
@@ -73,6 +75,13 @@ class LimitsPage(Page):
                 for entry in catalog.entries()
             ]
         }
+
+
+class ExplainForm(forms.Form):
+    path = forms.CharField(label=_("Path or URL"), max_length=2000)
+    method = forms.ChoiceField(label=_("Method"), choices=[(each, each) for each in METHODS])
+    address = forms.CharField(label=_("Address"), max_length=80)
+    user = forms.CharField(label=_("Username"), max_length=254, required=False)
 
 
 class ExplainPage(Page):

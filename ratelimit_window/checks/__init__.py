@@ -11,9 +11,9 @@ from django.core.checks import CheckMessage, Error
 from django.core.checks import Warning as Caution
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError
-from django.utils.module_loading import import_string
 
 from .. import conf
+from ..conf import MIDDLEWARE, middleware_position
 from ..limits.callables import check_signature
 from ..limits.registry import limits_in_code
 from ..rules.ruleset import settings_rules
@@ -21,7 +21,6 @@ from ..stores.choice import cache_kind, store_class
 from ..validation import for_field, reraise
 from . import cache, database, proxies, redis, views  # noqa: F401 - registers their checks
 
-MIDDLEWARE = "ratelimit_window.middleware.RateLimitMiddleware"
 _AUTHENTICATION = "django.contrib.auth.middleware.AuthenticationMiddleware"
 _DJANGO_RATELIMIT = {
     "RATELIMIT_USE_CACHE": 'Set RATELIMIT_WINDOW["CACHE"].',
@@ -71,18 +70,6 @@ def check_groups(databases: Sequence[str] | None = None, **kwargs: Any) -> list[
         for rule in rules
         if rule.group not in known
     ]
-
-
-def middleware_position(path: str = MIDDLEWARE) -> int | None:
-    """The index in MIDDLEWARE of a middleware or its subclass."""
-    for position, entry in enumerate(settings.MIDDLEWARE):
-        try:
-            bases = getattr(import_string(entry), "__mro__", ())
-        except ImportError:  # Django says so itself, when the server starts
-            continue
-        if any(f"{base.__module__}.{base.__name__}" == path for base in bases):
-            return position
-    return None
 
 
 def _store() -> Iterator[CheckMessage]:

@@ -12,7 +12,6 @@ from ..core.windows import Charge
 from ..limits.definition import Definition
 from ..limits.keys import Part
 from ..request import clients, observations
-from .charges import REDIRECT
 
 logger = logging.getLogger("ratelimit_window")
 
@@ -46,13 +45,13 @@ def note(request: HttpRequest, limit: Definition, charges: Sequence[Charge]) -> 
             break
     else:
         return
-    if values[-1] in (clients.PREFLIGHT, REDIRECT):
+    if values[-1] in (clients.PREFLIGHT, clients.REDIRECT):
         return
     for position, part in limit.expected:
         if position >= len(values):  # the end of a long client is cut off
             break
         tally = tally_of(limit.name, part.text)
-        if values[position].startswith(_VALUES):
+        if values[position].startswith(_VALUES) or clients.INSTANCE.match(values[position]):
             tally.misses = _ARRIVED
             observations.pending[tally.present] += 1
         # Once it has arrived the key is right, however many requests come without it.

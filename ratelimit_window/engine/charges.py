@@ -11,8 +11,6 @@ from ..request import clients, fields, redirects, users
 from ..rules.rule import CompiledRule
 from ..rules.ruleset import EVERYONE, RuleSet
 
-REDIRECT = "redirect"  # ends the client whose redirects a counter holds
-
 
 def charges_for(
     request: HttpRequest, limits: Sequence[Definition], url_kwargs: UrlKwargs, ruleset: RuleSet
@@ -50,7 +48,7 @@ def charges_before_routing(
 ) -> list[Charge]:
     """A visit that Django redirects is charged when it returns. Redirects have their own quota."""
     charges = charges_for(request, limits, None, ruleset)
-    return _apart(charges, REDIRECT) if charges and redirects.target(request) else charges
+    return _apart(charges, clients.REDIRECT) if charges and redirects.target(request) else charges
 
 
 def plan_rules(

@@ -102,6 +102,7 @@ def limits(entries: list[Entry]) -> RenderableType:
     def rate(entry: Entry) -> object:
         more = ngettext("%d client override", "%d client overrides", entry.client_overrides)
         notes = [entry.remark, more % entry.client_overrides if entry.client_overrides else ""]
+        notes.append(entry.warning)
         said = "; ".join(filter(None, notes))
         if entry.problem:
             return line(gettext("skipped: %s") % entry.problem, "red")

@@ -18,7 +18,7 @@ from ..core.rates import MAX_QUOTA, format_rates
 from ..core.windows import Window
 from ..engine import arrivals, process
 from ..limits.definition import Definition
-from ..limits.keys import Part
+from ..limits.keys import Part, any_value
 from ..limits.registry import limits_in_code
 from ..request import clients
 from ..rules import tables
@@ -65,7 +65,9 @@ class Catalog:
         """Add a limit known only by its counter, such as a `Limit` that only a task imports."""
         if counter.name not in self.limits:
             rate = counter.quota, counter.period // 1000
-            limit = Definition(rate, key=str, reveal=counter.client.startswith(clients.REVEALED))
+            limit = Definition(
+                rate, key=any_value, reveal=counter.client.startswith(clients.REVEALED)
+            )
             with contextlib.suppress(ValidationError):
                 self.limits[counter.name] = limit.named(counter.name, gettext("another process"))
 
@@ -143,7 +145,7 @@ class Catalog:
             name=limit.name,
             source=limit.source,
             action=action,
-            key=str(limit.key) if defined and limit.key.parts[0].function is not str else "",
+            key=str(limit.key) if defined and not limit.key.takes_values else "",
             defined_rate=defined,
             rate=format_rates(rates) if rates and action == "limit" else defined,
             mode="off" if rule and rule.inactive_reason() else mode,

@@ -11,7 +11,7 @@ from django.core.handlers.wsgi import WSGIRequest
 from django.urls import get_script_prefix
 from django.utils.translation import gettext
 
-from ..checks import middleware_position
+from ..conf import middleware_position
 from ..core.addresses import format_address, parse_address
 from ..core.rates import Rate
 from ..core.windows import Result

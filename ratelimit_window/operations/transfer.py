@@ -27,7 +27,8 @@ MAX_BYTES = 10_000_000
 _MAX_PROBLEMS = 20
 
 _FIELDS: dict[Any, tuple[str, ...]] = {Rule: FIELDS, Override: (*OVERRIDE_FIELDS, "reason")}
-_JOINED = {"networks": "\n", "method": ", ", "key": ", ", "rate": ", "}  # may be given as lists
+# These may be given as lists.
+_JOINED = {"networks": "\n", "method": ", ", "key": ", ", "rate": ", ", "url_name": ", "}
 
 
 class BadFile(Exception):
@@ -166,6 +167,8 @@ def _value(model: Any, name: str, value: Any) -> Any:
     check_name(name, _FIELDS[model])
     column = model._meta.get_field(name)
     with for_field(name):
+        if name == "url_name" and value == []:  # taken as no condition, it would match every URL
+            raise ValidationError(gettext("This names no URL. Add one, or leave it out."))
         if name in _JOINED and isinstance(value, list) and all(isinstance(v, str) for v in value):
             value = _JOINED[name].join(value)
         if name == "networks" and not str(value or "").strip():

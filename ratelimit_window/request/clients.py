@@ -7,7 +7,7 @@
     #9f86d081884c7d659a2f                  a secret value, as a keyed digest
     =bob                                   a revealed value, percent-encoded where unsafe
     192.0.2.7,=bob                         a key of several parts
-    192.0.2.7,preflight                    that client's CORS preflights
+    192.0.2.7,preflight                    that client's CORS preflights, and likewise redirects
 
 No value can be mistaken for another kind, or hold a character that means something to a store.
 """
@@ -24,7 +24,7 @@ from .. import conf
 from ..core.addresses import UNKNOWN, address_client, parse_address
 
 GLOBAL = "global"
-PREFLIGHT = "preflight"
+PREFLIGHT, REDIRECT = "preflight", "redirect"
 USER = "user:"
 SECRET = "#"
 REVEALED = "="
@@ -99,7 +99,7 @@ def display(client: str) -> str:
 def is_client(text: str) -> bool:
     """Is this a client as it is stored, rather than a value that stands for one?"""
     return len(text.encode(errors="replace")) <= MAX_BYTES and all(
-        part in (GLOBAL, PREFLIGHT)
+        part in (GLOBAL, PREFLIGHT, REDIRECT)
         or (part and part == of_address(part))
         or DIGEST.fullmatch(part)
         or (INSTANCE.fullmatch(part) and part.isprintable())

@@ -11,12 +11,10 @@ from django.conf import settings
 from django.conf.urls.i18n import is_language_prefix_patterns_used
 from django.core.signals import setting_changed
 from django.http import HttpRequest
-from django.middleware.common import CommonMiddleware
-from django.middleware.locale import LocaleMiddleware
 from django.urls import ResolverMatch
-from django.utils.module_loading import import_string
 from django.utils.translation import get_language_from_path, get_language_from_request
 
+from ..conf import middleware_position
 from . import routes
 
 
@@ -43,25 +41,16 @@ def target(request: HttpRequest) -> ResolverMatch | None:
     return match
 
 
-def installed(middleware: type) -> bool:
-    """Is this class, or a subclass, in MIDDLEWARE?"""
-    for entry in settings.MIDDLEWARE:
-        try:
-            if middleware in getattr(import_string(entry), "__mro__", ()):
-                return True
-        except ImportError:  # Django says so itself, when the server starts
-            continue
-    return False
-
-
 @cache
 def _in_use(urlconf: Any) -> tuple[bool, bool]:
     """Whether the site appends slashes, and whether it adds language prefixes."""
     if not (urlconf := urlconf or getattr(settings, "ROOT_URLCONF", None)):
         return False, False
     return (
-        settings.APPEND_SLASH and installed(CommonMiddleware),
-        installed(LocaleMiddleware) and all(is_language_prefix_patterns_used(urlconf)),
+        settings.APPEND_SLASH
+        and middleware_position("django.middleware.common.CommonMiddleware") is not None,
+        middleware_position("django.middleware.locale.LocaleMiddleware") is not None
+        and all(is_language_prefix_patterns_used(urlconf)),
     )
 
 

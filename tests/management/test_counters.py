@@ -3,6 +3,7 @@
 import pytest
 
 from ratelimit_window import Limit, ratelimit
+from ratelimit_window.engine import process
 from ratelimit_window.models import Rule
 from ratelimit_window.operations import counters
 from ratelimit_window.operations.catalog import Catalog
@@ -66,3 +67,13 @@ def test_blocks_by_override_and_by_rule_are_shown(traffic, ratelimits):
     Rule.objects.create(name="open", action="allow", networks="192.0.2.1")
     ratelimits.advance("2h")
     assert remarks("show", "Ann") == remarks("show", "192.0.2.1") == ""
+
+
+def test_status_says_when_traffic_contradicts_the_proxy_setting(configure, serve):
+    configure(TRUSTED_PROXIES=1)
+    serve(a=ratelimit("999/h")(ok))
+    assert data("status")["notices"] == []
+    for number in range(60):
+        statuses("/a/", 1, REMOTE_ADDR=f"8.8.4.{number}", HTTP_USER_AGENT=f"Mozilla/{number}")
+        process.store()
+    assert "TRUSTED_PROXIES" in command("status")

@@ -24,7 +24,17 @@ from ...core.paths import PathPattern
 from ...core.rates import parse_duration, parse_rates
 from ...engine import process
 from ...engine.decision import whole_seconds
-from ...operations import activity, counters, explain, logs, notes, replay, steering, transfer
+from ...operations import (
+    activity,
+    counters,
+    explain,
+    logs,
+    notes,
+    proxy_notices,
+    replay,
+    steering,
+    transfer,
+)
 from ...operations.catalog import Catalog
 from ...request.clients import printable
 from ...rules.rule import moment
@@ -100,9 +110,12 @@ class Command(BaseCommand):
         self._warn(notes.on_client(catalog, client) if client else ())
 
     def do_status(self, **_: Any) -> None:
-        status = process.store().status()
+        status, notices = process.store().status(), []
+        with contextlib.suppress(StoreError):
+            notices = proxy_notices.messages()
+        data = asdict(status) | {"healthy": not status.problem, "notices": notices}
         self._print(
-            asdict(status) | {"healthy": not status.problem}, lambda: terminal.status(status)
+            data, lambda: Group(terminal.status(status), *(line(x, "yellow") for x in notices))
         )
         if status.problem:
             raise CommandError(gettext("The store is not healthy."))
