@@ -1,4 +1,5 @@
 from django.contrib import admin
+from django.contrib.auth.views import LogoutView
 from django.contrib.staticfiles.urls import staticfiles_urlpatterns
 from django.urls import path
 
@@ -12,6 +13,7 @@ urlpatterns = [
     path("api/items/", views.items),
     path("sms/", views.send_code),
     path("login/", views.login, name="login"),
+    path("logout/", LogoutView.as_view(), name="logout"),
     path("admin/", admin.site.urls),
     *staticfiles_urlpatterns(),
 ]

@@ -38,5 +38,5 @@ def send_code(request):
 
 
 login = ratelimit("5/15m", key="post:username", method="POST", count="failed_logins", name="login")(
-    LoginView.as_view(template_name="admin/login.html")
+    LoginView.as_view(template_name="login.html")
 )

@@ -105,10 +105,10 @@ def class_view(decorator):
     return method_decorator(decorator, "get")(made).as_view()
 
 
-def report(case, times, target):
+def report(case, times):
     best = min((times[name] for name in times if name != "ours"), default=None)
     ratio = f"{times['ours'] / best:.2f}" if best else "-"
-    row(case, *(times.get(name, "-") for name in ("ours", *PEERS)), ratio, target)
+    row(case, *(times.get(name, "-") for name in ("ours", *PEERS)), ratio)
 
 
 def compare(store, limiters, forget):
@@ -117,13 +117,13 @@ def compare(store, limiters, forget):
     from ratelimit_window.models import Rule
 
     calls = 400 if store == "local" else 200
-    heading(f"Store: {store}. Microseconds added.", "Case", "ours", *PEERS, "Ratio", "Target")
+    heading(f"Store: {store}. Microseconds added.", "Case", "ours", *PEERS, "Ratio")
 
-    def run(case, build, clients, target="0.50", admitted=True, bare=None, only=limiters):
+    def run(case, build, clients, admitted=True, bare=None, only=limiters):
         forget()
         views = {name: build(limiters[name]) for name in only}
         bare = bare or build(lambda rate: lambda view: view)
-        report(case, added(views, bare, clients, admitted, calls), target)
+        report(case, added(views, bare, clients, admitted, calls))
 
     def plain(limiter):
         return limiter(ROOMY)(new_view())
@@ -138,22 +138,21 @@ def compare(store, limiters, forget):
     for version in (4, 6) if store == "local" else (4,):
         run(f"Returning client, IPv{version}", plain, returning(version=version))
         run(f"New client, IPv{version}", plain, new(version))
-        target = "0.10" if store == "redis" else "0.50"
-        run(f"Refused, IPv{version}", exhausted, returning(20, version), target, admitted=False)
-    run("Three limits", stacked, returning(), "0.33")
+        run(f"Refused, IPv{version}", exhausted, returning(20, version), admitted=False)
+    run("Three limits", stacked, returning())
     run("`method_decorator`", lambda limiter: class_view(limiter(ROOMY)), returning())
     with_async = [name for name in ("ours", *PEERS[2:]) if name in limiters]
     run("Async view", lambda limiter: limiter(ROOMY)(new_view(True)), returning(), only=with_async)
 
     limit, view = Limit(ROOMY, name="direct"), new_view()
     direct = {"ours": lambda request: limit.hit(request.META["REMOTE_ADDR"]) and view(request)}
-    report("`Limit.hit`", added(direct, view, returning(), calls=calls), "-")
+    report("`Limit.hit`", added(direct, view, returning(), calls=calls))
     Rule.objects.create(name="site", rate=ROOMY)
     for awaited in False, True:
         middleware = RateLimitMiddleware(new_view(awaited))
         views = {"ours": as_coroutine_function(middleware) if awaited else middleware}
         case = "Middleware, one rule" + ", async" * awaited
-        report(case, added(views, new_view(awaited), returning(), calls=calls), "-")
+        report(case, added(views, new_view(awaited), returning(), calls=calls))
 
 
 def compare_drf(calls):
@@ -168,7 +167,7 @@ def compare_drf(calls):
         attributes = {"throttle_classes": throttles, "authentication_classes": []}
         return type(name, (APIView,), attributes | {"get": lambda *_: HttpResponse("ok")}).as_view()
 
-    heading("REST framework's AnonRateThrottle.", "Rate", "ours", "its own", "Ratio", "Target")
+    heading("REST framework's AnonRateThrottle.", "Rate", "ours", "its own", "Ratio")
     # As many clients as leave each just within its quota at the end.
     for rate, clients in (
         ("10/m", calls * (ROUNDS + 1) // 10 + 1),
@@ -186,7 +185,7 @@ def compare_drf(calls):
             return pick(next(turn) // (3 * calls) * calls + number)
 
         times = added(views, api(), rotating, calls=calls)
-        row(rate, *times.values(), f"{times['ours'] / times['its own']:.2f}", "0.50")
+        row(rate, *times.values(), f"{times['ours'] / times['its own']:.2f}")
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ _loop = asyncio.new_event_loop()
 _folder = tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None)
 
 
-def start_django(**extra):
+def start_django(counters=1_000_000, **extra):
     logging.basicConfig(handlers=[logging.NullHandler()])
     settings.configure(
         **{
@@ -39,7 +39,7 @@ def start_django(**extra):
             "DATABASES": {
                 "default": {"ENGINE": "django.db.backends.sqlite3", "NAME": f"{_folder.name}/db"}
             },
-            "RATELIMIT_WINDOW": {"LOCAL_DIR": _folder.name},
+            "RATELIMIT_WINDOW": {"LOCAL_DIR": _folder.name, "LOCAL_COUNTERS": counters},
             **extra,
         }
     )

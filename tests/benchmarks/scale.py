@@ -51,7 +51,7 @@ def whole_request():
 
 
 def main():
-    start_django(ROOT_URLCONF=(re_path("", new_view()),))
+    start_django(ROOT_URLCONF=(re_path("", new_view()),), counters=50_000)
     from ratelimit_window import ratelimit
     from ratelimit_window.engine import process
     from ratelimit_window.middleware import RateLimitMiddleware
@@ -108,7 +108,7 @@ def main():
         "35,000 clients in turn",
         cost(lambda _: {"REMOTE_ADDR": address(next(spread) % 35_000)}, limited),
     )
-    batch(limited["ours"], [request(new()(0)) for _ in range(60_000)])
+    batch(limited["ours"], [request(new()(0)) for _ in range(80_000)])
     assert process.store().status().dropped
     row("New clients, a full table", cost(new(), limited))
 

@@ -1,5 +1,6 @@
 """Real HTTP, real workers, and manage.py in another process."""
 
+import re
 import shutil
 import signal
 import sys
@@ -119,3 +120,15 @@ def test_the_demo_starts_limits_and_passes_its_checks(cache):
         assert demo.ratelimit("status")["store"] == ("redis" if cache else "local")
         wait_until(lambda: len(demo.ratelimit("top")) > 10)
         demo.manage("check", "--fail-level", "WARNING")
+
+
+def test_the_demo_links_all_that_it_offers_and_keeps_edits_when_restarted():
+    with Demo() as demo:
+        home = demo.get("/").body.decode()
+        links = re.findall(r'href="(/[^"]*)"', home)
+        assert {demo.get(link).status for link in links} == {200, 302, 403}
+        assert all(each in home for each in ("/ping/", "/report/", "/sms/", "/login/", "/explain/"))
+        demo.shell("Rule.objects.filter(name='search').update(rate='7/m')")
+        demo.kill()
+        demo.start()
+        assert {each["name"]: each["rate"] for each in demo.ratelimit("list")}["search"] == "7/m"

@@ -16,9 +16,12 @@ class Command(BaseCommand):
 
     def handle(self, port, **options):
         call_command("migrate", verbosity=0)
-        call_command("ratelimit", "import", settings.BASE_DIR / "rules.json")
         password = secrets.token_urlsafe(9)
-        admin, _ = User.objects.get_or_create(username="admin", is_staff=True, is_superuser=True)
+        admin, is_new = User.objects.get_or_create(
+            username="admin", is_staff=True, is_superuser=True
+        )
+        if is_new:  # on a later run, the rules may have been edited
+            call_command("ratelimit", "import", settings.BASE_DIR / "rules.json")
         admin.set_password(password)
         admin.save()
         self.stdout.write(
