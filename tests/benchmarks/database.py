@@ -60,6 +60,6 @@ if __name__ == "__main__":
                 database["OPTIONS"] = {"init_command": pragmas}
             measure(kinds[0], database)
     else:
-        heading("Added µs a call.", "Database", "Case", "Ours", PEER, "Ratio", "Target")
+        heading("Added µs a call.", "Database", "Case", "Ours", PEER, "Ratio")
         for kind in SERVERS:  # Django is configured once per process
             subprocess.run([sys.executable, "-m", __spec__.name, kind], check=True)

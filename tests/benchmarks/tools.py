@@ -150,7 +150,7 @@ if __name__ == "__main__":
             "Counters",
             *columns,
         )
-        looking("local", None, [5000, 50_000])
+        looking("local", None, [5000, 50_000, 1_000_000])
         looking("Redis", redis.cache(), [5000, 50_000, 1_000_000])
         redis_costs(redis)
     importing()
