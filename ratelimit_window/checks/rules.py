@@ -7,6 +7,7 @@ from django.core.checks import CheckMessage
 from django.core.checks import Warning as Caution
 
 from ..limits import views
+from ..limits.definition import Definition
 from ..request import routes
 from ..rules.ruleset import settings_rules
 
@@ -47,11 +48,15 @@ def _needing_users(every: list[routes.Route]) -> Iterator[str]:
     """The limits that need a user, and that no API framework could give one."""
     plain = [route for route in every if not _authenticates(route)]
     for route in plain:
-        yield from (each.name for each in views.limits_of(route.view) if each.needs_user)
+        yield from (each.name for each in views.limits_of(route.view) if _expects_user(each))
     if len(plain) == len(every):
         for rule in settings_rules():
-            if rule.needs_user and rule.users != "anonymous":
+            if (rule.asks_user or _expects_user(rule.limit)) and rule.users != "anonymous":
                 yield rule.name
+
+
+def _expects_user(limit: Definition) -> bool:
+    return any(part.kind == "user" for _, part in limit.expected)
 
 
 def _authenticates(route: routes.Route) -> bool:

@@ -86,7 +86,9 @@ class Definition:
         self.block = block
         self.needs_user = "user" in self.key.kinds
         self.expected = [
-            each for each in enumerate(self.key.parts) if each[1].kind in _MAY_BE_MISSING
+            (position, part)
+            for position, part in enumerate(self.key.parts)
+            if part.kind in _MAY_BE_MISSING and part.text != "user_or_ip"
         ]
         # Applying this limit runs a developer's function, which may use the ORM.
         self.calls_out = bool(self.rate_of or self.cost_of or "callable" in self.key.kinds)
@@ -96,7 +98,9 @@ class Definition:
         self.windows: tuple[Window, ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.rate} by {self.key}, for {sorted(self.methods or ['all'])}: {self.count}"
+        # Unnamed limits are told apart by this, so both spellings of a user key read the same.
+        key = ", ".join(part.kind if part.kind == "user" else part.text for part in self.key.parts)
+        return f"{self.rate} by {key}, for {sorted(self.methods or ['all'])}: {self.count}"
 
     def named(self, name: object, source: str) -> "Definition":
         """A copy with a name. `source` tells an operator where it is defined."""

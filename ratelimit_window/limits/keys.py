@@ -80,7 +80,8 @@ def any_value(request: HttpRequest) -> None:
 def client_of(value: Any, reveal: bool) -> str:
     """The client for what a key function returned or `Limit.hit` was given; "" for nothing."""
     if hasattr(value, "pk"):
-        if value.pk is None or not getattr(value, "is_authenticated", True):
+        unsaved = None in value.pk if isinstance(value.pk, tuple) else value.pk is None
+        if unsaved or not getattr(value, "is_authenticated", True):
             return ""
         if _is_other_model(value.__class__):
             return clients.of_instance(value, reveal)
@@ -111,8 +112,7 @@ def _parse(value: Any, reveal: bool) -> Part:
     kind, colon, name = (part.strip() for part in str(value).partition(":"))
     kind = kind.lower()
     if not colon and kind in _PLAIN:
-        kind = kind.removesuffix("_or_ip")
-        return Part(kind, kind, _PLAIN[kind])
+        return Part(kind.removesuffix("_or_ip"), kind, _PLAIN[kind])
     if name and name.isprintable() and kind in _NAMED:
         source = partial(_NAMED[kind], conf.meta_name(name) if kind == "header" else name)
         return Part(kind, f"{kind}:{name}", partial(_value, source, reveal))

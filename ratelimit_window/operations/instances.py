@@ -48,10 +48,11 @@ def find(text: str, known: Iterable[str], reveal: bool = False) -> set[str]:
     else:
         labels = set(_keys_by_model(known))
     found = {part for part, name in names_of(known).items() if is_called(name, text)}
+    found = {each for each in found if each.partition(":")[0].lower() in map(str.lower, labels)}
     for each in labels:
         with contextlib.suppress(LookupError):
             found |= {clients.of_instance(x, reveal) for x in _look_up(apps.get_model(each), text)}
-    return {each for each in found if each.partition(":")[0].lower() in map(str.lower, labels)}
+    return found
 
 
 def is_called(name: str, text: str) -> bool:
@@ -75,7 +76,8 @@ def _keys_by_model(some_clients: Iterable[str]) -> dict[str, list[str]]:
     keys: dict[str, list[str]] = defaultdict(list)
     for part in {part for client in some_clients for part in client.split(clients.SEPARATOR)}:
         if match := clients.INSTANCE.fullmatch(part):
-            keys[match[1]] += [] if match[2].startswith(clients.SECRET) else [unquote(match[2])]
+            hidden = match[2].startswith(clients.SECRET) or clients.is_cut(part)
+            keys[match[1]] += [] if hidden else [unquote(match[2])]
     return keys
 
 

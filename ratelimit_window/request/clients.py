@@ -20,6 +20,8 @@ from typing import Any
 from urllib.parse import quote, unquote
 from uuid import UUID
 
+from django.core.exceptions import ValidationError
+
 from .. import conf
 from ..core.addresses import UNKNOWN, address_client, parse_address
 
@@ -57,7 +59,7 @@ def of_user(pk: object) -> str:
 
 def of_instance(instance: Any, reveal: bool) -> str:
     """A primary key that is text may be a secret, as a token's or a session's is."""
-    label, pk = f"{instance._meta.concrete_model._meta.label}:", instance.pk
+    label, pk = f"{instance._meta.concrete_model._meta.label}:", _primary_key(instance)
     if reveal or isinstance(pk, int | UUID):
         return _labelled(label, str(pk))
     return _shorten(label + of_value(str(pk), False), f"{label}{pk}")
@@ -112,13 +114,28 @@ def is_client(text: str) -> bool:
 
 def is_user(part: str) -> bool:
     """True for a user whose primary key was not truncated."""
-    return part.startswith(USER) and not re.search(_CUT_END + "$", part)
+    return part.startswith(USER) and not is_cut(part)
+
+
+def is_cut(part: str) -> bool:
+    return bool(re.search(_CUT_END + "$", part))
 
 
 def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else _encode(each) for each in text)
+
+
+def _primary_key(instance: Any) -> object:
+    """As the database would give it: `Team(pk="7")` is team 7."""
+    try:
+        values = [
+            each.to_python(getattr(instance, each.attname)) for each in instance._meta.pk_fields
+        ]
+    except ValidationError:
+        return instance.pk
+    return tuple(values) if isinstance(instance.pk, tuple) else values[0]
 
 
 def _labelled(label: str, value: str) -> str:

@@ -106,6 +106,8 @@ def _source(meta: Mapping[str, Any]) -> str:
         if replaced and peer == first and conf.server_trusts_everyone():
             mismatches.note("replaced")  # and nothing is left to tell a proxy from a forger
         return source
+    if not replaced and _parse(first) not in (None, _parse(peer)):  # 192.0.2.1 in 192.0.2.17
+        return source
     last = others.rpartition(",")[2].strip() or UNKNOWN
     if not trusted:
         if replaced and _parse(last) != _parse(peer):
@@ -113,13 +115,14 @@ def _source(meta: Mapping[str, Any]) -> str:
         return source
     vouched = pick(last, forwarded, settings)
     if _parse(vouched) != _parse(source):
-        mismatches.note("replaced")
         if not replaced:
-            # A direct visitor can send the same header, so neither address can be believed.
+            # A direct visitor can send the same header, so neither address can be believed,
+            # and the request is no evidence about the server.
             raise BadRequest(
                 "The client's address is in doubt: the peer is also the first entry of "
                 "X-Forwarded-For. If uvicorn or daphne replaces the peer, turn that off."
             )
+        mismatches.note("replaced")
     return vouched
 
 

@@ -26,8 +26,13 @@ def target(request: HttpRequest) -> ResolverMatch | None:
     path = request.path_info
     appends = appends and not path.endswith("/")
     prefixes = prefixes and not get_language_from_path(path)
-    if not (appends or prefixes) or routes.resolve(request):
+    if not (appends or prefixes):
         return None
+    if own := routes.resolve(request):
+        # The admin catches every URL under it, and appends the slash itself.
+        if not appends or getattr(own.func, "__name__", "") != "catch_all_view":
+            return None
+        prefixes = False
     resolver = routes.resolver_of(request)
     match = routes.match_of(resolver, path + "/") if appends else None
     if match and getattr(match.func, "should_append_slash", True):

@@ -1,11 +1,15 @@
 """Model instances as clients."""
 
 import pytest
+from django.apps import apps
 from django.contrib.auth.models import Group, Permission
 from django.contrib.sessions.models import Session
+from django.db import models
+from django.test.utils import isolate_apps
 
 from ratelimit_window import Limit
 from ratelimit_window.models import Override
+from ratelimit_window.operations import instances
 from ratelimit_window.request import clients
 from tests.support.calls import command, data, remarks
 
@@ -69,3 +73,33 @@ def test_list_names_an_override_for_a_bare_primary_key(teams, hit, named):
     if hit:
         teams.hit(hit)
     assert ("enter it again" in remarks("list")) == named
+
+
+def test_a_primary_key_given_as_text_is_the_same_client(teams, acme):
+    assert [bool(teams.hit(each)) for each in (acme, Group(pk="1"))] == [True, False]
+
+
+def test_a_client_that_was_cut_short_hides_no_other_name(acme):
+    cut = clients.combine(["x" * 34, "auth.Group:" + "9" * 30])
+    assert instances.names_of([cut, "auth.Group:1"]) == {"auth.Group:1": acme.name}
+
+
+def test_an_override_finds_an_instance_of_a_model_with_a_long_name(teams, acme, monkeypatch):
+    monkeypatch.setattr(Group._meta, "object_name", "Group" * 14)
+    monkeypatch.setitem(apps.all_models["auth"], "group" * 14, Group)
+    command("set", "teams", "--rate", "5/h", "--client", f"{Group._meta.label}:1")
+    assert teams.hit(acme).quota == 5
+
+
+@isolate_apps("django.contrib.auth")
+def test_an_incomplete_composite_key_is_an_error(teams):
+    class Seat(models.Model):  # noqa: DJ008
+        pk = models.CompositePrimaryKey("row", "number")
+        row, number = models.IntegerField(), models.IntegerField()
+
+        class Meta:
+            app_label = "auth"
+
+    assert [bool(teams.hit(Seat(row=1, number=n))) for n in (1, 2, "1")] == [True, True, False]
+    with pytest.raises(ValueError, match="no primary key"):
+        teams.hit(Seat(row=1))

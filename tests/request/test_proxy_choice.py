@@ -170,3 +170,16 @@ def test_trusting_a_peer_that_uvicorn_replaces_is_a_warning(configure, monkeypat
     monkeypatch.setattr(conf, "testing", lambda: False)
     monkeypatch.setenv("FORWARDED_ALLOW_IPS", "*")
     assert list(problems()) == found
+
+
+def test_a_direct_visitor_cannot_raise_a_notice(configure):
+    configure(TRUSTED_PROXIES=["10.0.0.0/8"])
+    with pytest.raises(BadRequest):
+        notices([request("192.0.2.1", "192.0.2.1, 6.6.6.6", REMOTE_PORT=5)])
+    assert notices([request("10.0.0.1", "192.0.2.2")]) == []
+
+
+@pytest.mark.parametrize("first", ["192.0.2.17", "::ffff:192.0.2.17"])
+def test_a_first_entry_that_only_resembles_the_peer_is_ignored(configure, first):
+    configure(TRUSTED_PROXIES=["10.0.0.0/8"])
+    assert client_address(request("192.0.2.1", f"{first}, 172.16.0.1")) == "192.0.2.1"

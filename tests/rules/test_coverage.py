@@ -131,3 +131,11 @@ def test_a_limit_that_is_off_does_not_call_its_rate_function(serve):
     serve(a=ratelimit(lambda request: 1 / 0, name="broken")(ok))
     Override.objects.create(limit="broken", mode="off")
     assert statuses("/a/", 1) == [200]
+
+
+def test_a_visit_that_the_admin_redirects_counts_once(settings, configure, admin_client):
+    settings.MIDDLEWARE = [DJANGO[1], *settings.MIDDLEWARE]
+    configure(LIMITS=[{"name": "n", "rate": "4/h", "key": "global"}])
+    urls = "/admin/auth/user", "/admin/auth/none"
+    assert [admin_client.get(each, follow=True).status_code for each in urls] == [200, 404]
+    assert used() == {("n", "global"): 2, ("n", "global + redirect"): 1}

@@ -84,3 +84,11 @@ def test_check_reports_a_user_key_when_nothing_signs_anyone_in(settings, serve, 
     assert "'on-view'" in problems()["W016"]
     configure(LIMITS=[{"name": "in-settings", "rate": "1/h", "key": "user"}])
     assert "'in-settings'" in problems()["W016"]
+
+
+def test_user_or_ip_expects_anonymous_visitors(settings, serve, caplog):
+    settings.MIDDLEWARE = [each for each in settings.MIDDLEWARE if ".auth." not in each]
+    serve(a=ratelimit("99/h", key="user_or_ip", name="n")(ok))
+    Rule.objects.create(name="r", rate="99/h", key="user_or_ip")
+    statuses("/a/", 25)
+    assert (warnings(), caplog.text, "W016" in problems()) == ("", "", False)
