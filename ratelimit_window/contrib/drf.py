@@ -71,7 +71,7 @@ class SimpleRateThrottle(_Throttle, throttling.SimpleRateThrottle):
 
     num_requests: int
     duration: int
-    _counted_by = "user"  # the key that the framework's `get_cache_key` amounts to
+    _counted_by = "user_or_ip"  # the key that the framework's `get_cache_key` amounts to
     _charged = False  # and `throttle_success` has yet to confirm it
 
     @classproperty

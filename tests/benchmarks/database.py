@@ -9,7 +9,6 @@ from tests.support.databases import SERVERS
 from .harness import ROOMY, added, heading, new, new_view, returning, row, start_django
 
 PEER = "django-smart-ratelimit"
-TARGET = 0.5
 CASES = {
     "Returning clients": ([ROOMY], returning(), True),
     "New clients": ([ROOMY], new(), True),
