@@ -45,7 +45,7 @@ def measure(kind, database):
     for case, (rates, clients, admitted) in CASES.items():
         views = {"ours": ours(rates), PEER: peer(rates)}
         times = added(views, new_view(), clients, admitted, calls=100, rounds=5)
-        row(kind, case, *times.values(), f"{times['ours'] / times[PEER]:.2f}", str(TARGET))
+        row(kind, case, *times.values(), f"{times['ours'] / times[PEER]:.2f}")
 
 
 if __name__ == "__main__":
