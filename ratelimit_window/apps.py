@@ -14,8 +14,10 @@ class RateLimitConfig(AppConfig):
         from . import checks  # noqa: F401 - registers them
         from .engine import drf
         from .groups import follow_renamed_groups
+        from .records import follow_rule_names
 
         follow_renamed_groups()
+        follow_rule_names()
         if find_spec("rest_framework"):
             # A default throttle is imported while the framework's view class is still being made.
             import_module("rest_framework.views")

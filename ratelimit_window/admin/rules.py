@@ -1,101 +1,42 @@
-"""The list and form of rules."""
+"""The list of rules, and what saving, deleting and the bulk actions do."""
 
+import contextlib
 from typing import Any
 
-from django import forms
 from django.contrib import admin, messages
-from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
+from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import ValidationError
-from django.http import HttpRequest, HttpResponse
-from django.template.response import TemplateResponse
+from django.http import HttpRequest
+from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
 from ..conf import middleware_position
-from ..models import Override, Rule, group_names
-from ..operations import sentences
-from ..rules.ruleset import settings_rules
-from ..validation import labelled
-from .editing import ConfirmingForm, Editor, describe_change, skipped
+from ..core.addresses import parse_networks
+from ..models import Mode, Rule
+from ..operations import history, lockout, sentences
+from ..operations.catalog import Catalog
+from ..rules.ruleset import EVERYONE
+from .editing import Editor, skipped
+from .rule_form import RuleForm, overrides_of
 
 
-class RuleForm(ConfirmingForm):
-    class Meta:
-        widgets = {
-            "description": forms.Textarea({"rows": 2}),
-            "networks": forms.Textarea({"rows": 3}),
-        }
-        help_texts = {
-            "name": _("Shown in headers and logs. A new name keeps the overrides, not the counts."),
-            "mode": _("Watch counts and records what it would refuse, and changes no response."),
-            "action": _("Allow wins over block, and block over limits. All matching limits apply."),
-            "rate": _("For example 100/m, 5/15m or 100 per hour. Join several with commas."),
-            "key": _(
-                "Who counts as one client: ip, user, global, header:NAME, cookie:NAME, "
-                "get:NAME, post:NAME or url:NAME. Combine several with commas."
-            ),
-            "cost": _("How much of the quota one request uses."),
-            "ban": _("How long a client that goes over stays refused, like 15m."),
-            "path": _("Exact, or with * for any text: /api/*. A trailing slash does not matter."),
-            "url_name": _(
-                "As in the URLconf, with its namespace: admin:login. Join several with commas; "
-                "* stands for any text."
-            ),
-            "method": _("For example POST, PUT. GET includes HEAD."),
-            "host": _("api.example.com, or .example.com for a domain and all below it."),
-            "networks": _("Addresses or networks, by line or comma: 192.0.2.0/24."),
-        }
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        if "group" in self.fields:  # a view-only user's form has no fields
-            names = dict.fromkeys(["", *group_names(), self.instance.group])
-            choices = [(name, name or _("Any or none")) for name in names]
-            users: Any = self.fields["users"]
-            users.choices = [("", _("Anyone")), *users.choices[1:]]
-            outage: Any = self.fields["on_store_error"]
-            outage.choices = [("", _("As in the settings")), *outage.choices[1:]]
-            self.fields["group"] = forms.ChoiceField(
-                label=_("Group"), choices=choices, required=False
-            )
-            # An allow or block rule has no use for these.
-            for name in "key", "cost", "count":
-                self.fields[name].required = False
-
-    def clean(self) -> dict[str, Any]:
-        super().clean()
-        for name in "key", "cost", "count":
-            if self.cleaned_data.get(name, 0) in ("", None):
-                self.cleaned_data[name] = getattr(Rule(), name)
-        return self.cleaned_data
-
-    def _post_clean(self) -> None:
-        if not self.errors:  # otherwise the model reports the same field again
-            super()._post_clean()  # type: ignore[misc]
-
-    def find_risks(self) -> list[str]:
-        rule = self.instance.compile()
-        unknown = rule.url_names.problem() if rule.url_names else ""
-        return [unknown] * bool(unknown) + sentences.risks(rule, self.request)
-
-    @property
-    def summary(self) -> dict[str, Any]:
-        """The rule as typed, or as stored."""
-        if self.errors or not (self.is_bound or self.instance.pk):
-            return {}
-        try:
-            rule = self.instance.compile()
-        except ValidationError as error:
-            return {"problem": " ".join(labelled(error))}
-        return {"sentence": sentences.sentence(rule), "urls": sentences.urls_matched(rule)}
+class RuleList(ChangeList):
+    def get_results(self, request: HttpRequest) -> None:
+        """A column is given only its row, so each row carries what is in force."""
+        super().get_results(request)
+        catalog = Catalog()
+        for row in self.result_list:
+            row.catalog = catalog
 
 
 class RuleAdmin(Editor):
     form = RuleForm
-    list_display = ("name", "mode", "summary")
+    list_display = ("name", "mode_in_force", "summary")
     list_filter = ("mode", "action")
     search_fields = ("name", "description", "path", "networks")
-    actions = ("enforce", "watch", "turn_off")
+    search_help_text = _("A name, a description, a path, or an address in a rule's networks.")
+    actions = (*Editor.actions, "enforce", "watch", "turn_off")
     fieldsets = (
         (None, {"fields": ("name", "description", "action", "mode")}),
         (
@@ -117,60 +58,93 @@ class RuleAdmin(Editor):
         (_("When"), {"fields": ("starts", "expires")}),
     )
 
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
+        return RuleList
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
+        found, duplicates = super().get_search_results(request, queryset, search_term)
+        if wanted := _networks(search_term):
+            holding = [
+                pk
+                for pk, networks in queryset.exclude(networks="").values_list("pk", "networks")
+                if any(a.version == b.version and a.overlaps(b) for a in _networks(networks) for b in wanted)
+            ]
+            found |= queryset.filter(pk__in=holding)
+        return found, duplicates
+
+    @admin.display(description=_("mode"), ordering="mode")
+    def mode_in_force(self, row: Any) -> str:
+        ruleset = row.catalog.ruleset
+        rule = None if row.name in ruleset.skipped_rules else ruleset.rules.get(row.name)
+        mode = ruleset.terms(rule.limit, EVERYONE)[1] if rule else row.mode
+        if mode == row.mode:
+            return str(row.get_mode_display())
+        return gettext("%s, by an override") % Mode(mode).label
+
     @admin.display(description=_("what it does"))
-    def summary(self, rule: Rule) -> str:
-        try:
-            return sentences.sentence(rule.compile([each.name for each in settings_rules()]))
-        except ValidationError as error:
+    def summary(self, row: Any) -> str:
+        ruleset = row.catalog.ruleset
+        if error := ruleset.skipped_rules.get(row.name):
             return skipped(error)
+        if not (rule := ruleset.rules.get(row.name)):  # it was deleted a moment ago
+            return ""
+        doubts = ((each,) for each in row.catalog.doubts(rule))
+        return format_html(
+            "{}{}",
+            sentences.sentence(rule, ruleset),
+            format_html_join("", ' <strong class="rl-bad">{}</strong>', doubts),
+        )
 
     def save_model(self, request: HttpRequest, obj: Rule, form: Any, change: bool) -> None:
+        summary = form.summary  # before a new name moves the overrides
         super().save_model(request, obj, form, change)
-        if change and "name" in form.changed_data:
-            Override.objects.filter(limit=form.before["name"]).update(limit=obj.name)
-        messages.info(request, form.summary["sentence"])
-        if form.summary["urls"] == []:
+        messages.info(request, summary["sentence"])
+        for warning in summary["warnings"]:
+            messages.warning(request, warning)
+        if summary["urls"] == []:
             messages.warning(request, gettext("It matches none of the site's URLs."))
         if middleware_position() is None:
             messages.warning(
                 request, gettext("RateLimitMiddleware is not installed, so no rule applies.")
             )
 
+    def dependents(self, rows: Any) -> list[Any]:
+        return list(overrides_of([rule.name for rule in rows]))
+
     @admin.action(description=_("Enforce selected rules"), permissions=["change"])
-    def enforce(self, request: HttpRequest, rules: Any) -> HttpResponse | None:
-        risky = {}
-        for rule in () if request.POST.get("_confirm") else rules:
-            try:
-                compiled = rule.compile()
-            except ValidationError:  # it stays skipped, whatever its mode
-                continue
-            if risks := sentences.risks(compiled, request, "enforce"):
-                risky[rule.name] = risks
-        if not risky:
-            self._set_mode(request, rules, "enforce")
-            return None
-        context = {
-            **self.admin_site.each_context(request),
-            "title": gettext("Enforce these rules?"),
-            "opts": self.opts,
-            "risky": risky,
-            "selected": rules.values_list("pk", flat=True),
-            "checkbox": ACTION_CHECKBOX_NAME,
-        }
-        return TemplateResponse(request, "admin/ratelimit_window/enforce.html", context)
+    def enforce(self, request: HttpRequest, rules: Any) -> Any:
+        return self._set_mode(request, rules, "enforce", gettext("Enforce these rules?"))
 
     @admin.action(description=_("Only watch with selected rules"), permissions=["change"])
-    def watch(self, request: HttpRequest, rules: Any) -> None:
-        self._set_mode(request, rules, "watch")
+    def watch(self, request: HttpRequest, rules: Any) -> Any:
+        return self._set_mode(request, rules, "watch", gettext("Only watch with these rules?"))
 
     @admin.action(description=_("Turn off selected rules"), permissions=["change"])
-    def turn_off(self, request: HttpRequest, rules: Any) -> None:
-        self._set_mode(request, rules, "off")
+    def turn_off(self, request: HttpRequest, rules: Any) -> Any:
+        return self._set_mode(request, rules, "off", gettext("Turn off these rules?"))
 
-    def _set_mode(self, request: HttpRequest, rules: Any, mode: str) -> None:
-        changing = list(rules.exclude(mode=mode))
+    def _set_mode(self, request: HttpRequest, rules: Any, mode: str, question: str) -> Any:
+        names, changing = [rule.name for rule in rules], list(rules.exclude(mode=mode))
+        risks = lockout.risks(request, lambda: rules.update(mode=mode))
+        for row in changing:
+            with contextlib.suppress(ValidationError):  # it stays skipped, whatever its mode
+                risks += (f"{row}: {risk}" for risk in sentences.risks(row.compile(), mode=mode))
+        if asking := self.ask(request, question, risks):
+            return asking
         rules.update(mode=mode)
-        for rule in changing:
-            self.log_change(request, rule, describe_change({"mode": rule.mode}, {"mode": mode}))
+        for row in changing:
+            history.record(request.user, row, {"mode": row.mode}, {"mode": mode})
         said = ngettext("Changed %d rule.", "Changed %d rules.", len(changing))
         messages.success(request, said % len(changing))
+        ruleset = Catalog().ruleset
+        for rule in filter(None, map(ruleset.rules.get, names)):
+            if ruleset.terms(rule.limit, EVERYONE)[1] != rule.limit.mode:
+                messages.warning(request, f"{rule.name}: {sentences.sentence(rule, ruleset)}")
+        return None
+
+
+def _networks(text: str) -> list[Any]:
+    try:
+        return parse_networks(text)
+    except ValueError:
+        return []

@@ -6,9 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cached_property
 
+from django.apps import apps
 from django.core.exceptions import ValidationError
 from django.db import Error as DatabaseError
+from django.db import router, transaction
 from django.utils import timezone
 from django.utils.formats import date_format
 from django.utils.translation import gettext
@@ -26,6 +29,7 @@ from ..rules.rule import DATABASE, SETTINGS, CompiledRule
 from ..rules.ruleset import EVERYONE, CompiledOverride, RuleSet
 from ..stores.base import Counter, StoreError
 from ..validation import check_name, invalid
+from . import redundancy
 from .activity import observed
 
 
@@ -63,13 +67,39 @@ class Catalog:
 
     def discover(self, counter: Counter) -> None:
         """Add a limit known only by its counter, such as a `Limit` that only a task imports."""
-        if counter.name not in self.limits:
+        if counter.name not in self.limits and counter.name not in self._former_rules:
             rate = counter.quota, counter.period // 1000
             limit = Definition(
                 rate, key=any_value, reveal=counter.client.startswith(clients.REVEALED)
             )
             with contextlib.suppress(ValidationError):
                 self.limits[counter.name] = limit.named(counter.name, gettext("another process"))
+
+    @cached_property
+    def _former_rules(self) -> set[str]:
+        """A rule's counters outlive it."""
+        if tables.available() and not self.problem:
+            names = apps.get_model("ratelimit_window", "FormerName").objects
+            alias = router.db_for_write(apps.get_model("ratelimit_window", "Rule"))
+            with contextlib.suppress(DatabaseError), transaction.atomic(alias):
+                return set(names.using(alias).values_list("name", flat=True))
+        return set()
+
+    @cached_property
+    def _groups(self) -> set[str] | None:
+        """None if they cannot be read."""
+        if not apps.is_installed("django.contrib.auth"):
+            return set()
+        with contextlib.suppress(DatabaseError):
+            return set(apps.get_model("auth.Group").objects.values_list("name", flat=True))
+        return None
+
+    def doubts(self, rule: CompiledRule) -> list[str]:
+        """Why the rule may not apply as its author meant."""
+        found = [rule.url_names.problem() if rule.url_names else ""]
+        if rule.group and self._groups is not None and rule.group not in self._groups:
+            found.append(gettext("There is no group called %s, so it matches no one.") % rule.group)
+        return list(filter(None, [*found, redundancy.hidden(self.ruleset, rule)]))
 
     def discover_all(self, seconds: float = 0.2) -> None:
         """Discover limits from as many counters as there is time for."""
@@ -158,8 +188,7 @@ class Catalog:
     def _warnings(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = defaultdict(list)
         for rule in self.ruleset.rules.values():
-            if rule.url_names and (problem := rule.url_names.problem()):
-                found[rule.name].append(problem)
+            found[rule.name] += self.doubts(rule)
         with contextlib.suppress(StoreError):
             for name, said in _never_arriving(self.limits.values()):
                 found[name].append(said)

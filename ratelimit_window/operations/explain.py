@@ -1,32 +1,29 @@
 """What would happen to a request, and why. It uses the real matching, and charges nothing."""
 
-import re
 from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Any
-from urllib.parse import unquote_to_bytes, urlsplit
+from urllib.parse import urlsplit
 
-from django.apps import apps
+from django.contrib.auth import get_backends
 from django.core.handlers.wsgi import WSGIRequest
-from django.urls import get_script_prefix
 from django.utils.translation import gettext
 
 from ..conf import middleware_position
 from ..core.addresses import format_address, parse_address
 from ..core.rates import Rate
-from ..core.windows import Result
+from ..core.windows import Charge, Result
 from ..engine import process, responses
-from ..engine.charges import blocked, charges_before_routing
 from ..engine.decision import Decision, whole_seconds
 from ..limits.definition import METHODS, Definition
-from ..limits.views import limits_of
 from ..request import clients, routes, spellings
-from ..rules.exemptions import unless_exempt
 from ..rules.rule import CompiledRule
+from ..rules.ruleset import RuleSet
 from ..validation import choose, for_field, invalid
+from . import planning
 from .catalog import Catalog
 from .lookup import get_user
-from .sentences import sentence
+from .sentences import overridden, sentence
 
 
 @dataclass
@@ -52,7 +49,9 @@ class Finding:
             return gettext("does not apply")
         if self.full:
             return gettext("refuses") if self.mode == "enforce" else gettext("would refuse")
-        return gettext("has room") if self.rate else gettext("exempts")
+        if self.rate:
+            return gettext("has room")
+        return gettext("exempts") if self.mode == "enforce" else gettext("would exempt")
 
 
 @dataclass
@@ -77,11 +76,10 @@ def make_request(path: str, method: str, address: str, username: str) -> WSGIReq
     with for_field("address"):
         if (parsed := parse_address(address)) is None:
             raise invalid(gettext("%(value)s is not an IP address."), address)
-    inside = re.sub(f"^{re.escape(get_script_prefix())}", "/", url.path)
     request: Any = WSGIRequest(
         {
             "REQUEST_METHOD": method,
-            "PATH_INFO": unquote_to_bytes(inside.encode(errors="replace")).decode("latin-1"),
+            "PATH_INFO": planning.path_info(url.path),
             "QUERY_STRING": url.query.encode(errors="replace").decode("latin-1"),
             "HTTP_HOST": url.netloc or "localhost",
             "REMOTE_ADDR": format_address(parsed),
@@ -90,67 +88,90 @@ def make_request(path: str, method: str, address: str, username: str) -> WSGIReq
         }
     )
     with for_field("user"):
-        if username.strip():
-            request.user = get_user(username.strip())
-        elif apps.is_installed("django.contrib.auth"):
-            from django.contrib.auth.models import AnonymousUser
-
-            request.user = AnonymousUser()
+        user = get_user(username.strip()) if username.strip() else None
+    # Django's authentication takes an inactive user's session for none.
+    request.user = user if user and _can_sign_in(user) else planning.anonymous()
+    request.inactive_user = bool(user) and request.user is not user
     return request  # type: ignore[no-any-return]
+
+
+def _can_sign_in(user: Any) -> bool:
+    backends: list[Any] = get_backends()
+    return any(backend.get_user(user.pk) for backend in backends)
 
 
 def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
     ruleset = catalog.ruleset
-    matched = ruleset.matcher.match(request) if middleware_position() is not None else ()
-    rules = unless_exempt(request, matched)
-    allowed_by, blocks, limits = ruleset.rule_on(request, rules)
-    results: list[Result] = blocked(request, blocks)
-    match = routes.resolve(request)
-    on_view = dict.fromkeys(limits_of(match.func, request.method) if match else ())
+    plan = planning.plan(ruleset, request)
+    results = [*plan.blocks, *_peek(plan.of_rules)]
+    pardoned = plan.spared and Decision.of(results).refused
+    decision = Decision.of([] if pardoned else [*results, *_peek(plan.of_view)])
+    otherwise = (
+        "editor" if pardoned else "allowed" if plan.allowed_by else "blocked" if plan.blocked else ""
+    )
 
-    # For each rule whose path matches, note the reason, if any, why it does not apply.
+    findings = []
+    for limit, reason in _reasons(ruleset, request, plan).items():
+        rule = ruleset.rules.get(limit.name)
+        client = _client(limit, request)
+        overrides = overridden(limit, ruleset, client, request)
+        mode = ruleset.terms(limit, client, request)[1]
+        if rule:
+            why = sentence(rule, ruleset, client, request)
+        else:
+            why = " ".join([gettext("It is on the view."), *overrides])
+        allows = rule and rule.action == "allow" and not reason
+        if applied := _applied(limit, rule, decision, why):
+            findings += applied
+        elif allows and (rule is plan.allowed_by or mode == "watch"):
+            findings.append(Finding(limit.name, limit.source, True, why, mode))
+        else:
+            why = _why_not(reason or (mode != "off" and otherwise) or "off")
+            why = " ".join([why, *(() if reason else overrides)])
+            findings.append(Finding(limit.name, limit.source, False, why))
+    findings.sort(key=lambda finding: (not finding.full, not finding.applies))
+    status, retry_after = responses.outcome(decision) if decision.refused else (200, None)
+    outcome = _outcome(decision, plan.allowed_by, status)
+    if pardoned:
+        outcome = f"{outcome} {_why_not('editor')}"
+    if getattr(request, "inactive_user", False):
+        outcome += " " + gettext("The user is inactive, and so counts as an anonymous visitor.")
+    return Explanation(outcome, status, retry_after, findings)
+
+
+def _peek(charges: list[Charge]) -> list[Result]:
+    verdicts = process.store().hit(charges, peek=True) if charges else []
+    return list(zip(charges, verdicts, strict=True))
+
+
+def _client(limit: Definition, request: WSGIRequest) -> str:
+    try:
+        return limit.key.client(request, None)
+    except Exception:  # a developer's function may need more than this request has
+        return ""
+
+
+def _reasons(ruleset: RuleSet, request: WSGIRequest, plan: planning.Plan) -> dict[Definition, str]:
+    """For the view's limits and each rule whose path matches: why it does not apply, or ""."""
     by_address, reasons = ruleset.matcher.for_request_address(request), {}
     paths = spellings.of_path(routes.root(), request.path_info)
     for rule in ruleset.rules.values():
         if any(map(rule.covers, paths)):
-            failed = rule.mismatch(request, rule in by_address) or rule.user_mismatch(request)
+            # A rule that is off is not in the matcher, which therefore cannot place the address.
+            inside = rule in by_address or rule not in ruleset.matcher.rules
+            failed = rule.mismatch(request, inside) or rule.user_mismatch(request)
             if not failed and middleware_position() is None:
                 failed = "middleware"
-            reasons[rule.limit] = failed or (
-                "exempt" if rule in matched and rule not in rules else ""
-            )
-    for limit in on_view:
+            reasons[rule.limit] = failed or ("exempt" if rule in plan.exempted else "")
+    for limit in plan.on_view:
         reasons[limit] = "method" if limit.methods and request.method not in limit.methods else ""
-
-    stopped = Decision.of(results).refused
-    for limit in () if stopped or allowed_by else (*limits, *on_view):
-        try:
-            charges = charges_before_routing(request, [limit], ruleset)
-        except Exception:  # a developer's function may need more than this fake request has
-            reasons[limit] = "function"
-            continue
-        if charges:
-            results += zip(charges, process.store().hit(charges, peek=True), strict=True)
-    decision = Decision.of(results)
-
-    findings = []
-    for limit, reason in reasons.items():
-        its_rule = ruleset.rules.get(limit.name)
-        if allowed_by and limit is allowed_by.limit:
-            findings.append(Finding(limit.name, limit.source, True, _because(its_rule), "enforce"))
-        elif applied := _applied(limit, its_rule, decision):
-            findings += applied
-        else:
-            why = _why_not(reason or ("allowed" if allowed_by else "blocked" if stopped else "off"))
-            findings.append(Finding(limit.name, limit.source, False, why))
-    findings.sort(key=lambda finding: (not finding.full, not finding.applies))
-    status, retry_after = responses.outcome(decision) if decision.refused else (200, None)
-    return Explanation(_outcome(decision, allowed_by, status), status, retry_after, findings)
+    return reasons | dict.fromkeys(plan.unknown, "function")
 
 
-def _applied(limit: Definition, rule: CompiledRule | None, decision: Decision) -> list[Finding]:
+def _applied(
+    limit: Definition, rule: CompiledRule | None, decision: Decision, why: str
+) -> list[Finding]:
     counts = not rule or rule.action == "limit"
-    why = _because(rule)
     if limit.key.kinds & {"post", "header", "cookie"}:
         unseen = gettext(
             "Its key (%s) is not part of this request; `show` or a search finds a value's count."
@@ -174,10 +195,6 @@ def _applied(limit: Definition, rule: CompiledRule | None, decision: Decision) -
     ]
 
 
-def _because(rule: CompiledRule | None) -> str:
-    return sentence(rule) if rule else gettext("It is on the view.")
-
-
 def _why_not(reason: str) -> str:
     return {
         "starts": gettext("It has not started."),
@@ -191,6 +208,7 @@ def _why_not(reason: str) -> str:
         "middleware": gettext("The middleware is not installed."),
         "exempt": gettext("The view is exempt."),
         "function": gettext("Its function needs a real request, so it is left out here."),
+        "editor": gettext("No rule refuses this page to staff who may change rules."),
         "allowed": gettext("An allow rule wins."),
         "blocked": gettext("A block rule wins."),
         "off": gettext("It is off, or has no rate for this request."),

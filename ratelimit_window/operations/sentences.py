@@ -6,25 +6,29 @@ from django.http import HttpRequest
 from django.utils.text import get_text_list
 from django.utils.translation import get_language, gettext, ngettext
 
-from ..core.addresses import NetworkMap
-from ..core.rates import Rate, format_duration
+from ..core.rates import Rate, format_duration, format_rates
 from ..limits.definition import METHODS, Definition
 from ..limits.keys import Part
-from ..request import proxies, routes, spellings
+from ..request import routes, spellings
 from ..rules.rule import CompiledRule
+from ..rules.ruleset import EVERYONE, RuleSet
 from .catalog import when
 
 _MAX_LISTED = 3
 
 
-def sentence(rule: CompiledRule) -> str:
+def sentence(
+    rule: CompiledRule, ruleset: RuleSet, client: str = EVERYONE, request: HttpRequest | None = None
+) -> str:
+    """What the rule does as overridden: for everyone, or for this client."""
     limit, parts = rule.limit, {"requests": _requests(rule)}
+    rates, mode = ruleset.terms(limit, client, request)
     if rule.action == "allow":
         text = gettext("Exempt %(requests)s from every limit.") % parts
     elif rule.action == "block":
         text = gettext("Refuse %(requests)s with a 403.") % parts
     else:
-        parts["rates"] = _and([_rate(rate) for rate in limit.rates]) or limit.rate
+        parts["rates"] = _and([_rate(rate) for rate in rates or limit.rates]) or limit.rate
         parts["key"] = _and([_key(part) for part in limit.key.parts])
         text = gettext("Limit %(requests)s to %(rates)s %(key)s.") % parts
     more = _counting(limit) if rule.action == "limit" else []
@@ -32,11 +36,30 @@ def sentence(rule: CompiledRule) -> str:
         more.append(gettext("Start: %s.") % when(rule.starts))
     if rule.expires:
         more.append(gettext("End: %s.") % when(rule.expires))
-    if limit.mode == "watch":
+    if mode == "watch":
         more.append(gettext("It only watches: no response changes."))
-    if limit.mode == "off":
+    if mode == "off":
         more.append(gettext("It is off."))
-    return " ".join([text, *more])
+    return " ".join([text, *more, *overridden(limit, ruleset, client, request)])
+
+
+def overridden(
+    limit: Definition, ruleset: RuleSet, client: str = EVERYONE, request: HttpRequest | None = None
+) -> list[str]:
+    """A sentence for each override in force, the one that wins last."""
+    found = []
+    for override in ruleset.in_force(limit.name, client, request):
+        pairs = [(format_rates(override.rates), limit.rate), (override.mode, limit.mode)]
+        parts = {
+            "new": ", ".join(new for new, _ in pairs if new),
+            "old": ", ".join(old for new, old in pairs if new),
+        }
+        said = gettext("An override sets %(new)s in place of %(old)s.")
+        if override.expires:
+            parts["time"] = when(override.expires)
+            said = gettext("Until %(time)s, an override sets %(new)s in place of %(old)s.")
+        found.append(said % parts)
+    return found
 
 
 def risks(rule: CompiledRule, editor: HttpRequest | None = None, mode: str = "") -> list[str]:
@@ -49,15 +72,8 @@ def risks(rule: CompiledRule, editor: HttpRequest | None = None, mode: str = "")
         return [gettext("It exempts everyone that it matches, whoever they are.")] * everyone
     if rule.action == "limit" and all(rate.quota >= rule.limit.cost for rate in rule.limit.rates):
         return []
-    found = []
-    if rule.action == "limit" or anywhere:
-        found.append(gettext("It refuses every request that it matches."))
-    if editor is None:
-        return found
-    networks = NetworkMap((network, True) for network in rule.networks)
-    if (not networks or networks.get(proxies.address(editor))) and not rule.user_mismatch(editor):
-        found.append(gettext("It would block you too, though never on the rate limit pages."))
-    return found
+    everything = rule.action == "limit" or anywhere
+    return [gettext("It refuses every request that it matches.")] * everything
 
 
 def urls_matched(rule: CompiledRule) -> list[str] | None:

@@ -1,0 +1,157 @@
+"""The form of a rule."""
+
+import re
+from functools import cached_property
+from ipaddress import ip_interface
+from typing import Any
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from ..core import clock
+from ..core.addresses import parse_networks
+from ..models import Override, Rule, group_names, taken_names
+from ..operations import redundancy, sentences
+from ..operations.catalog import Catalog
+from ..rules.rule import moment
+from ..rules.ruleset import EVERYONE
+from ..validation import for_field, labelled
+from .editing import ConfirmingForm
+
+_MAX_PROBLEMS = 20
+
+
+class RuleForm(ConfirmingForm):
+    class Meta:
+        widgets = {
+            "description": forms.Textarea({"rows": 2}),
+            "networks": forms.Textarea({"rows": 3}),
+        }
+        help_texts = {
+            "name": _("Shown in headers and logs. A new name keeps the overrides, not the counts."),
+            "mode": _("Watch counts and records what it would refuse, and changes no response."),
+            "action": _("Allow wins over block, and block over limits. All matching limits apply."),
+            "rate": _("For example 100/m, 5/15m or 100 per hour. Join several with commas."),
+            "key": _(
+                "Who counts as one client: ip, user, global, header:NAME, cookie:NAME, "
+                "get:NAME, post:NAME or url:NAME. Combine several with commas."
+            ),
+            "cost": _("How much of the quota one request uses."),
+            "ban": _("How long a client that goes over stays refused, like 15m."),
+            "path": _("Exact, or with * for any text: /api/*. A trailing slash does not matter."),
+            "url_name": _(
+                "As in the URLconf, with its namespace: admin:login. Join several with commas; "
+                "* stands for any text."
+            ),
+            "method": _("For example POST, PUT. GET includes HEAD."),
+            "host": _("api.example.com, or .example.com for a domain and all below it."),
+            "networks": _("Addresses or networks, by line or comma: 192.0.2.0/24."),
+        }
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if "group" in self.fields:  # a view-only user's form has no fields
+            names = dict.fromkeys(["", *group_names(), self.instance.group])
+            choices = [(name, name or _("Any or none")) for name in names]
+            users: Any = self.fields["users"]
+            users.choices = [("", _("Anyone")), *users.choices[1:]]
+            outage: Any = self.fields["on_store_error"]
+            outage.choices = [("", _("As in the settings")), *outage.choices[1:]]
+            self.fields["group"] = forms.ChoiceField(
+                label=_("Group"), choices=choices, required=False
+            )
+            # An allow or block rule has no use for these.
+            for name in "key", "cost", "count":
+                self.fields[name].required = False
+
+    def clean(self) -> dict[str, Any]:
+        super().clean()
+        for name in "key", "cost", "count":
+            if self.cleaned_data.get(name, 0) in ("", None):
+                self.cleaned_data[name] = getattr(Rule(), name)
+        data = self.cleaned_data
+        if data.get("ban") and data.get("action") in ("allow", "block"):
+            self.add_error("ban", gettext("Only a rule whose action is limit has a ban."))
+        if "expires" in self.changed_data and 0 < moment(data.get("expires")) <= clock.now():
+            self.add_error("expires", gettext("This time has passed."))
+        return data
+
+    def _post_clean(self) -> None:
+        if not self.errors:  # otherwise the model reports the same field again
+            super()._post_clean()  # type: ignore[misc]
+        if "networks" in self.errors and (problems := _bad_lines(self.data.get("networks", ""))):
+            self.errors["networks"] = self.error_class(problems[:_MAX_PROBLEMS])
+
+    def write(self, row: Rule) -> None:
+        row.save()
+        if self.before and self.before["name"] != row.name:
+            overrides_of([self.before["name"]]).update(limit=row.name)
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return Catalog()
+
+    def find_risks(self) -> list[str]:
+        if self.before and {*self.changed_data} <= {"name", "description"}:
+            return []
+        rule = self._under_stored_name()
+        unknown = rule.url_names.problem() if rule.url_names else ""
+        enforced = self.catalog.ruleset.terms(rule.limit, EVERYONE)[1] == "enforce"
+        return [
+            *filter(None, [unknown]),
+            *sentences.risks(rule, mode="enforce" if enforced else ""),
+            *_widened(self.instance.networks, self.before.get("networks", [])),
+        ]
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """The rule as typed, or as stored."""
+        if self.errors or not (self.is_bound or self.instance.pk):
+            return {}
+        try:
+            rule = self._under_stored_name()
+        except ValidationError as error:
+            return {"problem": " ".join(labelled(error))}
+        ruleset = self.catalog.ruleset
+        return {
+            "sentence": sentences.sentence(rule, ruleset),
+            "urls": sentences.urls_matched(rule),
+            "warnings": [*self.catalog.doubts(rule), *redundancy.hiding(ruleset, rule)],
+        }
+
+    def _under_stored_name(self) -> Any:
+        """Until the rule is saved, that is the name that its overrides have."""
+        return self.instance.compile(name=self.before.get("name", self.instance.name))
+
+
+def overrides_of(names: list[str]) -> Any:
+    """Where a limit in code or settings has the same name, the overrides are that limit's."""
+    return Override.objects.filter(limit__in={*names} - taken_names())
+
+
+def _bad_lines(networks: str) -> list[str]:
+    problems = []
+    for line in networks.splitlines():
+        try:
+            with for_field("networks"):
+                parse_networks(line)
+        except ValidationError as error:
+            problems += error.messages
+    return problems
+
+
+def _widened(networks: str, stored: list[str]) -> list[str]:
+    """An address with bits beyond its prefix is often a typo, such as /2 for /24."""
+    found, known = [], set(stored)
+    for line in networks.splitlines():
+        if line in known:
+            continue
+        for word in re.findall(r"[^\s,;\ufeff]+", line.partition("#")[0]):
+            network = parse_networks(word)[0]
+            if ip_interface(word).ip != ip_interface(word).network.network_address:
+                said = gettext("%(typed)s means all of %(network)s, from %(first)s to %(last)s.")
+                parts = {"first": network[0], "last": network[-1]}
+                found.append(said % {"typed": word, "network": network, **parts})
+    return found[:_MAX_PROBLEMS]

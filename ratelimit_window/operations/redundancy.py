@@ -1,0 +1,84 @@
+"""Rules that can never matter, because a stricter limit counts all of their requests too."""
+
+from collections.abc import Iterator
+
+from django.utils.translation import gettext
+
+from ..core.rates import format_rates
+from ..rules.rule import CONDITIONS, CompiledRule
+from ..rules.ruleset import EVERYONE, RuleSet
+
+
+def hiding(ruleset: RuleSet, rule: CompiledRule) -> Iterator[str]:
+    """The rules that can never matter because of this one."""
+    for other in ruleset.rules.values():
+        if other.name != rule.name and _hides(ruleset, rule, other):
+            yield _wording(ruleset, rule, other)
+
+
+def hidden(ruleset: RuleSet, rule: CompiledRule) -> str:
+    """Why this rule can never matter, or ""."""
+    for other in ruleset.rules.values():
+        if other.name != rule.name and _hides(ruleset, other, rule):
+            return _wording(ruleset, other, rule)
+    return ""
+
+
+def _hides(ruleset: RuleSet, strict: CompiledRule, loose: CompiledRule) -> bool:
+    if not (strict.action == loose.action == "limit" and _covers(strict, loose)):
+        return False
+    first, second = strict.limit, loose.limit
+    (rates, mode), (others, other_mode) = (ruleset.terms(x, EVERYONE) for x in (first, second))
+    rates, others = rates or first.rates, others or second.rates
+    return (
+        mode == "enforce"
+        and other_mode != "off"
+        and bool(others)
+        and str(first.key) in (str(second.key), "global")
+        and first.count in ("all", second.count)
+        and not (first.cost_of or second.cost_of or second.ban)
+        # An override for some clients may reverse which of the two is stricter.
+        and not any(any(ruleset.overrides.get(x.name, ())) for x in (first, second))
+        and all(
+            any(
+                rate.quota // first.cost * -(-other.seconds // rate.seconds)
+                < other.quota // second.cost
+                for rate in rates
+            )
+            for other in others
+        )
+    )
+
+
+def _covers(wide: CompiledRule, narrow: CompiledRule) -> bool:
+    """Does the first surely match all that the second does, at all times?"""
+    if wide.path and not (narrow.path and wide.path.matches(narrow.path.text)):
+        return False
+    if wide.methods and not (narrow.methods and narrow.methods <= wide.methods):
+        return False
+    if wide.users and wide.users != ("signed_in" if narrow.group else narrow.users):
+        return False
+    if wide.inactive_reason() or wide.expires:
+        return False
+    return all(
+        not getattr(wide, name) or getattr(wide, name) == getattr(narrow, name)
+        for name in CONDITIONS
+        if name not in ("path", "method", "users")
+    )
+
+
+def _wording(ruleset: RuleSet, strict: CompiledRule, loose: CompiledRule) -> str:
+    parts = {
+        "loose": loose.name,
+        "strict": strict.name,
+        "rate": format_rates(ruleset.terms(strict.limit, EVERYONE)[0] or strict.limit.rates),
+        "group": loose.group,
+    }
+    said = gettext(
+        "%(loose)s can never matter: all matching limits apply, and %(strict)s holds the same "
+        "requests to %(rate)s."
+    )
+    advice = gettext("To give some clients more, add an override of %(strict)s for them.")
+    if loose.group:
+        advice = gettext("To give %(group)s more, add an override of %(strict)s for that group.")
+    return f"{said % parts} {advice % parts}"
