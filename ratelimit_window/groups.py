@@ -1,11 +1,11 @@
-"""A rule names its auth group, so it must follow when the group is renamed."""
+"""Rules and overrides name their auth group, so they must follow when the group is renamed."""
 
 from typing import Any
 
 from django.apps import apps
 from django.db.models.signals import post_save, pre_save
 
-from .models import Rule
+from .models import Override, Rule
 
 
 def follow_renamed_groups() -> None:
@@ -26,3 +26,7 @@ def _rename_group(instance: Any, update_fields: Any, **kwargs: Any) -> None:
     before = instance._ratelimit_name
     if before and before != instance.name and (update_fields is None or "name" in update_fields):
         Rule.objects.filter(group=before).update(group=instance.name)
+        for override in Override.objects.filter(group=before):
+            override.group = instance.name
+            override.conflicts().delete()  # left by a deleted group of that name
+            override.save(update_fields=["group"])

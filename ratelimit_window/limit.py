@@ -17,7 +17,8 @@ from .engine.process import Limiter
 from .limits import registry
 from .limits.definition import Definition
 from .limits.keys import Key, KeyPart, any_value
-from .request import clients
+from .request import clients, users
+from .rules.ruleset import RuleSet
 from .validation import reraise
 
 
@@ -59,7 +60,9 @@ class Limit:
     def hit(self, client: object = None, cost: float = 1) -> Decision:
         """Use some of the quota, if there is that much left."""
         own = process.ready.get(process.mark[0]) or process.get()
-        return limiter.hit(own, self._charges(own, client, cost), False, _as_request(client))
+        return limiter.hit(
+            own, self._charges(own.loader.ruleset, client, cost), False, _as_request(client)
+        )
 
     async def ahit(self, client: object = None, cost: float = 1) -> Decision:
         own = process.ready.get(process.mark[0]) or await process.aget()
@@ -69,7 +72,9 @@ class Limit:
     def peek(self, client: object = None, cost: float = 1) -> Decision:
         """Would a hit be admitted? Uses nothing."""
         own = process.ready.get(process.mark[0]) or process.get()
-        return limiter.hit(own, self._charges(own, client, cost, any_spelling=True), True)
+        return limiter.hit(
+            own, self._charges(own.loader.ruleset, client, cost, any_spelling=True), True
+        )
 
     async def apeek(self, client: object = None, cost: float = 1) -> Decision:
         own = process.ready.get(process.mark[0]) or await process.aget()
@@ -78,13 +83,14 @@ class Limit:
     def reset(self, client: object = None) -> None:
         """Forget the client's hits and ban. Raises StoreError if the store is down."""
         own, limit = process.ready.get(process.mark[0]) or process.get(), self._limit
-        request = _as_request(client)
-        every = [limit.key.client(request, None)] if request else self._spellings(own, client)
+        ruleset, request = own.loader.ruleset, _as_request(client)
+        every = [limit.key.client(request, None)] if request else self._spellings(ruleset, client)
+        visitor = request or self._visitor(ruleset, client)
         own.store.reset(
             [
                 (window, who)
                 for who in every
-                for window in (*limit.windows, *own.loader.ruleset.windows(limit, who, None))
+                for window in (*limit.windows, *ruleset.windows(limit, who, None, visitor))
             ]
         )
 
@@ -92,27 +98,37 @@ class Limit:
         await sync_to_async(self.reset)(client)
 
     def _charges(
-        self, own: Limiter, client: object, cost: float, any_spelling: bool = False
+        self, ruleset: RuleSet, client: object, cost: float, any_spelling: bool = False
     ) -> list[Charge]:
-        limit, ruleset, units = self._limit, own.loader.ruleset, 1 if cost == 1 else _units(cost)
+        limit, units = self._limit, 1 if cost == 1 else _units(cost)
         if request := _as_request(client):
             charges = [] if _is_exempt(request) else charges_for(request, (limit,), None, ruleset)
             return [(window, who, units) for window, who, _ in charges]
-        every = self._spellings(own, client) if any_spelling else [_client(limit.key, client)]
-        return [(w, who, units) for who in every for w in ruleset.windows(limit, who, None)]
+        every = self._spellings(ruleset, client) if any_spelling else [_client(limit.key, client)]
+        visitor = self._visitor(ruleset, client) if ruleset.by_group else None
+        return [
+            (w, who, units) for who in every for w in ruleset.windows(limit, who, None, visitor)
+        ]
 
     async def _acharges(
         self, own: Limiter, client: Any, cost: float, any_spelling: bool = False
     ) -> list[Charge]:
-        if _as_request(client) and may_block(client, (self._limit,), ()):
-            return await sync_to_async(self._charges)(own, client, cost)
-        return self._charges(own, client, cost, any_spelling)
+        ruleset = own.loader.ruleset
+        if self.name in ruleset.by_group or (
+            _as_request(client) and may_block(client, (self._limit,), (), ruleset)
+        ):
+            return await sync_to_async(self._charges)(ruleset, client, cost, any_spelling)
+        return self._charges(ruleset, client, cost, any_spelling)
 
-    def _spellings(self, own: Limiter, value: object) -> list[str]:
+    def _visitor(self, ruleset: RuleSet, value: object) -> users.Visitor | None:
+        asked = self.name in ruleset.by_group and hasattr(value, "is_authenticated")
+        return users.Visitor(value) if asked else None
+
+    def _spellings(self, ruleset: RuleSet, value: object) -> list[str]:
         """A view or a rule of this name may know the value in the form that its key gives."""
         keys = [self._limit.key]
         if self._limit.key.takes_values and value is not None:
-            rule = own.loader.ruleset.rules.get(self.name)
+            rule = ruleset.rules.get(self.name)
             keys += [*registry.keys_on_views(self.name), *([rule.limit.key] if rule else [])]
             keys.append(_BY_ADDRESS)  # as this limit counts a request
         return list(

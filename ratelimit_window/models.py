@@ -16,9 +16,11 @@ from .engine import process
 from .limits import definition
 from .limits.registry import limits_in_code
 from .request import clients
-from .rules.rule import DATABASE, FIELDS, CompiledRule, moment
-from .rules.ruleset import OVERRIDE_FIELDS, CompiledOverride, compile_rule, settings_rules
-from .validation import invalid
+from .rules.overrides import OVERRIDE_FIELDS, CompiledOverride, is_network
+from .rules.rule import DATABASE, FIELDS, CompiledRule, exact_network, moment
+from .rules.ruleset import compile_rule, settings_rules
+from .rules.slips import slips
+from .validation import for_field, invalid
 
 M = TypeVar("M", bound=models.Model)
 
@@ -123,7 +125,14 @@ class Rule(models.Model):
         return compile_rule({n: getattr(self, n) for n in FIELDS} | instead, DATABASE, taken)
 
     def clean(self) -> None:
-        self.normalise(taken_names(), group_names())
+        stored = Rule.objects.filter(pk=self.pk).values(*FIELDS).first() if self.pk else None
+        errors = slips(vars(self), stored or {})
+        try:
+            self.normalise(taken_names(), group_names())
+        except ValidationError as error:
+            errors = error.update_error_dict(errors)
+        if errors:
+            raise ValidationError(errors)
 
     def normalise(self, taken: Container[str], groups: Container[str]) -> None:
         """Validate, and give each field its usual spelling."""
@@ -145,8 +154,7 @@ class Rule(models.Model):
             try:
                 rule = self.compile(taken, **{field: valid.get(field) for field in errors})
                 if rule.group and rule.group not in groups:
-                    message = _("There is no group called %(value)s.")
-                    raise ValidationError({"group": invalid(message, rule.group)})
+                    raise _no_group(rule.group)
             except ValidationError as error:
                 if error.error_dict.keys() - errors.keys():
                     errors |= error.error_dict
@@ -157,11 +165,16 @@ class Rule(models.Model):
 
 
 class Override(models.Model):
-    """A client may have a permanent one and a temporary one, which takes precedence."""
+    """For a client, a network, a group or everyone.
+
+    Each may have a permanent one and a temporary one, which takes precedence.
+    """
 
     limit = models.CharField(_("limit"), max_length=definition.MAX_NAME)
-    # The format is in request/clients.py, so a secret is stored as a digest. Empty means everyone.
+    # The format is in request/clients.py, so a secret is stored as a digest. Or it is a network.
     client = models.CharField(_("client"), max_length=clients.MAX_BYTES, blank=True)
+    # The database's default lets the earlier release write rows while a deploy is under way.
+    group = models.CharField(_("group"), max_length=150, blank=True, default="", db_default="")
     rate = models.CharField(_("rate"), max_length=200, blank=True)
     mode = models.CharField(_("mode"), max_length=10, choices=Mode, blank=True)
     reason = models.TextField(_("reason"), blank=True)
@@ -176,7 +189,13 @@ class Override(models.Model):
         indexes = (models.Index(fields=["limit", "client"], name="ratelimit_override_client"),)
 
     def __str__(self) -> str:
-        return f"{self.limit} ({clients.display(self.client) or gettext('everyone')})"
+        return f"{self.limit} ({self.whom})"
+
+    @property
+    def whom(self) -> str:
+        if self.group:
+            return gettext("group %s") % self.group
+        return clients.display(self.client) or gettext("everyone")
 
     def compile(self) -> CompiledOverride:
         """Raises ValidationError for an override that the workers would skip."""
@@ -184,14 +203,23 @@ class Override(models.Model):
 
     def clean(self) -> None:
         self.rate = format_rates(self.compile().rates)
-        if self.client and not clients.is_client(self.client):
-            message = _("%(value)s is neither an address nor user:PRIMARY_KEY.")
+        if self.group and self.group not in group_names():
+            raise _no_group(self.group)
+        if is_network(self.client):
+            with for_field("client"):
+                self.client = str(exact_network(self.client))
+        elif self.client and not clients.is_client(self.client):
+            message = _("%(value)s is not an address, a network or user:PRIMARY_KEY.")
             raise ValidationError({"client": invalid(message, self.client)})
 
+    def siblings(self) -> "models.QuerySet[Override]":
+        """The other overrides of this limit for the same visitors."""
+        same = Override.objects.filter(limit=self.limit, client=self.client, group=self.group)
+        return same.exclude(pk=self.pk)
+
     def conflicts(self) -> "models.QuerySet[Override]":
-        """The other overrides of this limit, client and kind (permanent or temporary)."""
-        same = {"limit": self.limit, "client": self.client, "expires__isnull": not self.expires}
-        return Override.objects.filter(**same).exclude(pk=self.pk)
+        """The siblings of the same kind, permanent or temporary."""
+        return self.siblings().filter(expires__isnull=not self.expires)
 
     @property
     def expired(self) -> bool:
@@ -247,6 +275,10 @@ def group_names() -> list[str]:
     return list(
         apps.get_model("auth.Group").objects.order_by("name").values_list("name", flat=True)
     )
+
+
+def _no_group(name: str) -> ValidationError:
+    return ValidationError({"group": invalid(_("There is no group called %(value)s."), name)})
 
 
 def _written(using: str, **kwargs: Any) -> None:

@@ -74,17 +74,20 @@ def address_client(address: bytes | None) -> str:
 
 
 def parse_networks(value: object) -> list[Network]:
+    return [parse_network(word) for word in network_words(value)]
+
+
+def network_words(value: object) -> list[str]:
     """Read a list, or text with one network to a line or commas between; # starts a comment."""
     lines = value if isinstance(value, list | tuple | set) else str(value).splitlines()
-    words = (
+    return [
         word
         for line in lines
         for word in re.findall(r"[^\s,;\ufeff]+", str(line).partition("#")[0])
-    )
-    return [_parse_network(word) for word in words]
+    ]
 
 
-def _parse_network(text: str) -> Network:
+def parse_network(text: str) -> Network:
     try:
         network = ipaddress.ip_network(text, strict=False)
     except ValueError:

@@ -1,8 +1,12 @@
 """What a store is asked, and what it answers. All times are in milliseconds."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, TypeAlias
+
+from . import clock
+from .rates import format_duration
 
 # Waits that are no length of time. Stores answer only the first.
 NEVER = -1  # the cost is above the quota
@@ -28,6 +32,7 @@ class Window:
     advertised: bool = True
     on_store_error: str | None = None
     counts: Callable[[Any, Any], object] | None = None
+    until: int = 0  # when a quota of zero ends, if it does
 
     enforced: bool = field(init=False)
     prefix: str = field(init=False)
@@ -56,6 +61,40 @@ Result: TypeAlias = tuple[Charge, Verdict]
 
 # (charge, stamp)
 Refund: TypeAlias = tuple[Charge, int]
+
+
+@lru_cache(maxsize=1024)
+def closed_until(
+    end: int, windows: tuple[Window, ...], afterwards: tuple[Window, ...]
+) -> tuple[Window, ...]:
+    """The windows of a timed block.
+
+    Those that apply afterwards are asked too, since one may stay full for longer. The quota of
+    zero keeps them from being charged.
+    """
+    periods = {window.period for window in windows}
+    return (
+        *(
+            replace(each, label=f"{each.name}/{format_duration(each.period // 1000)}")
+            for each in afterwards
+            if not each.watch and each.period not in periods
+        ),
+        *(each if each.quota else replace(each, until=end) for each in windows),
+    )
+
+
+def with_ends(results: Sequence[Result]) -> list[Result]:
+    """A store answers NEVER for a quota of zero. Where that is timed, give the wait instead."""
+    return [
+        (charge, (verdict[0], wait_until(charge[0].until), *verdict[2:]))
+        if verdict[1] == NEVER and charge[0].until
+        else (charge, verdict)
+        for charge, verdict in results
+    ]
+
+
+def wait_until(end: int) -> int:
+    return max(end - clock.now(), 1) if end else NEVER
 
 
 def stopped_groups(charges: Sequence[Charge], verdicts: Sequence[Verdict]) -> set[int]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from django.http import HttpRequest
 
-from ..core.windows import NEVER, Charge, Result
+from ..core.windows import Charge, Result, wait_until
 from ..limits.definition import Definition, usable_cost
 from ..limits.keys import UrlKwargs
 from ..request import clients, fields, redirects, users
@@ -31,7 +31,9 @@ def charges_for(
         elif not (overridden or limit.windows):
             continue
         client = limit.key.client(request, url_kwargs)
-        windows = ruleset.windows(limit, client, given) if overridden or given else limit.windows
+        windows = limit.windows
+        if overridden or given:
+            windows = ruleset.windows(limit, client, given, request)
         cost = usable_cost(limit.cost_of(request)) if limit.cost_of and windows else limit.cost
         for window in windows:
             charges.append((window, client, cost))  # noqa: PERF401 - a generator is slower
@@ -72,16 +74,23 @@ def plan_rules(
     return _plan_rules(request, rules, limits, ruleset)
 
 
-def blocked(request: HttpRequest, blocks: Sequence[tuple[CompiledRule, str]]) -> list[Result]:
-    """The results of block rules, each given with its mode."""
-    return [
-        ((rule.block_window(mode), rule.limit.key.client(request, None), 1), (0, NEVER, 0, 0))
-        for rule, mode in blocks
-    ]
+def blocked(
+    request: HttpRequest, blocks: Sequence[tuple[CompiledRule, str]], ruleset: RuleSet | None = None
+) -> list[Result]:
+    """The results of block rules, each given with its mode. An override may end one early."""
+    results: list[Result] = []
+    for rule, mode in blocks:
+        client = rule.limit.key.client(request, None)
+        end = ruleset.block_ends(rule, client, request) if ruleset else rule.expires
+        results.append(((rule.block_window(mode), client, 1), (0, wait_until(end), 0, 0)))
+    return results
 
 
 def may_block(
-    request: HttpRequest, limits: Sequence[Definition], rules: Sequence[CompiledRule]
+    request: HttpRequest,
+    limits: Sequence[Definition],
+    rules: Sequence[CompiledRule],
+    ruleset: RuleSet,
 ) -> bool:
     """Could planning wait for I/O, and so stall an event loop?"""
     for rule in rules:
@@ -90,6 +99,7 @@ def may_block(
     for limit in [*limits, *(rule.limit for rule in rules)] if rules else limits:
         if (
             limit.calls_out
+            or limit.name in ruleset.by_group
             or (limit.needs_user and users.needs_query(request))
             or ("post" in limit.key.kinds and fields.is_large(request))
         ):
@@ -118,7 +128,7 @@ def _plan_rules(
     ruleset: RuleSet,
 ) -> tuple[bool, list[Result], list[Charge]]:
     allowed_by, blocks, of_rules = ruleset.rule_on(request, rules)
-    results = blocked(request, blocks) if blocks else []
+    results = blocked(request, blocks, ruleset) if blocks else []
     if allowed_by or (blocks and any(mode == "enforce" for _, mode in blocks)):
         return bool(allowed_by), results, []
     return False, results, charges_before_routing(request, [*limits, *of_rules], ruleset)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..core.windows import Charge, Result, Verdict
+from ..core.windows import NEVER, Charge, Result, Verdict, with_ends
 
 
 class Decision:
@@ -75,7 +75,11 @@ class Decision:
 
 
 def decide(charges: Sequence[Charge], verdicts: Sequence[Verdict]) -> Decision:
-    return Decision.of([*zip(charges, verdicts)])  # noqa: B905 - `strict` is slow
+    results = [*zip(charges, verdicts)]  # noqa: B905 - `strict` is slow
+    for verdict in verdicts:
+        if verdict[1] == NEVER:
+            return Decision.of(with_ends(results))
+    return Decision.of(results)
 
 
 def deciding(results: Sequence[Result], for_headers: bool = False) -> Result | None:

@@ -6,10 +6,11 @@ from typing import Any
 from django.contrib.auth.signals import user_logged_in
 from django.http.response import HttpResponseBase
 
-from ..core.windows import Charge, Refund, Result, Verdict
+from ..core.windows import Charge, Refund, Result, Verdict, with_ends
 from ..limits.definition import COUNTS, Definition
 from ..limits.keys import UrlKwargs
 from ..rules.rule import CompiledRule
+from ..rules.ruleset import RuleSet
 from . import arrivals, bans, floods, headers, nesting
 from .charges import charges_for, plan_rules
 from .decision import Decision, merge
@@ -43,6 +44,7 @@ class Layer:
         target: object,
         url_kwargs: UrlKwargs,
         advisory: bool = False,
+        ruleset: RuleSet | None = None,
     ) -> None:
         self.limiter = limiter
         self.limits = limits
@@ -67,7 +69,7 @@ class Layer:
         self.cancelled = False  # the client hung up before the view was reached
         self.passed = True  # until the request turns out to have been refused
 
-        ruleset = limiter.loader.ruleset
+        ruleset = ruleset or limiter.loader.ruleset
         charges: Sequence[Charge] = ()
         if rules and not self.exempt:
             self.exempt, self.results, charges = plan_rules(self.request, rules, limits, ruleset)
@@ -97,11 +99,14 @@ class Layer:
             results = [(self.charges[0], verdicts[0])]
         else:
             results = [*self.results, *zip(self.charges, verdicts)]  # noqa: B905
-        limited = False
+        limited = timed = False
         for (window, _, _), (_, wait, _, _) in results:
             if wait and not window.watch:
                 limited = True
                 self.refused = self.refused or window.enforced
+                timed = timed or window.until > 0
+        if timed:
+            results = with_ends(results)
         if limited and self.conditional:
             results = bans.without_unconfirmed(results)
         self.results = results

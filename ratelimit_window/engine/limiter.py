@@ -62,8 +62,9 @@ def aguard(
 
     async def serve(request: Any, /, *args: Any, **kwargs: Any) -> Any:
         limiter = process.ready.get(process.mark[0]) or await process.aget()
-        plan = limiter, request, limits, rules, target or view, kwargs
-        blocks = may_block(request, limits, rules)
+        ruleset = limiter.loader.ruleset  # read once, since a newer one might need a query
+        plan = limiter, request, limits, rules, target or view, kwargs, False, ruleset
+        blocks = may_block(request, limits, rules, ruleset)
         layer = await sync_to_async(Layer)(*plan) if blocks else Layer(*plan)
         layer.record(await limiter.store.ahit(layer.charges) if layer.charges else ())
         response = None

@@ -82,11 +82,10 @@ def outcome(decision: Decision) -> tuple[int, int | None]:
     results = decision._results
     result = results[0] if len(results) == 1 else deciding(results)
     wait = result[1][1] if result else 0
-    if wait > 0:
-        return 429, whole_seconds(wait)
     if wait == UNAVAILABLE:
         return 503, _WAIT_FOR_STORE
-    return 403 if result and result[0][0].forbids else 429, None
+    status = 403 if result and result[0][0].forbids else 429
+    return status, whole_seconds(wait) if wait > 0 else None
 
 
 def violated(decision: Decision) -> tuple[str, ...]:
@@ -104,21 +103,31 @@ def wants_page(request: HttpRequest) -> bool:
 def wording(status: int, retry_after: int | None) -> tuple[str, str]:
     """Title and detail."""
     if status == HTTPStatus.FORBIDDEN:
-        return gettext("Forbidden"), gettext("This request is blocked.")
+        detail = gettext("This request is blocked.")
+        return gettext(
+            "Forbidden"
+        ), f"{detail} {_try_again(retry_after)}" if retry_after else detail
     if status == HTTPStatus.SERVICE_UNAVAILABLE:
         return gettext("Service unavailable"), gettext("Please try again in a moment.")
     if retry_after is None:
         return gettext("Too many requests"), gettext("This request is more than the limit allows.")
+    return gettext("Too many requests"), _try_again(retry_after)
+
+
+def _try_again(retry_after: int) -> str:
     if retry_after < 120:
         number = retry_after
         detail = ngettext("Try again in %d second.", "Try again in %d seconds.", number)
     elif retry_after < 7200:
         number = -(-retry_after // 60)
         detail = ngettext("Try again in %d minute.", "Try again in %d minutes.", number)
-    else:
+    elif retry_after <= 72 * 3600:
         number = -(-retry_after // 3600)
         detail = ngettext("Try again in %d hour.", "Try again in %d hours.", number)
-    return gettext("Too many requests"), detail % number
+    else:
+        number = -(-retry_after // 86_400)
+        detail = ngettext("Try again in %d day.", "Try again in %d days.", number)
+    return detail % number
 
 
 def drf_error(decision: Decision) -> Exception:
@@ -128,7 +137,7 @@ def drf_error(decision: Decision) -> Exception:
     if status == HTTPStatus.TOO_MANY_REQUESTS:
         return exceptions.Throttled(retry_after)
     if status == HTTPStatus.FORBIDDEN:
-        return exceptions.PermissionDenied(wording(status, None)[1])
+        return exceptions.PermissionDenied(wording(status, retry_after)[1])
     error = exceptions.APIException(wording(status, None)[1], "service_unavailable")
     error.status_code = status
     return error
@@ -139,7 +148,7 @@ def _ninja_error(status: int, retry_after: int | None) -> Exception:
 
     if status == HTTPStatus.TOO_MANY_REQUESTS:
         return errors.Throttled(retry_after)
-    return errors.HttpError(status, wording(status, None)[1])
+    return errors.HttpError(status, wording(status, retry_after)[1])
 
 
 @lru_cache(maxsize=1024)

@@ -13,8 +13,8 @@ from django.utils.translation import gettext
 from ..core.errors import ParseError
 from ..models import Override, Rule, group_names, taken_names
 from ..request import clients
+from ..rules.overrides import OVERRIDE_FIELDS
 from ..rules.rule import FIELDS, NO_NETWORK, moment, with_zone
-from ..rules.ruleset import OVERRIDE_FIELDS
 from ..validation import check_name, choose, for_field, invalid, labelled
 from . import steering
 from .catalog import Catalog

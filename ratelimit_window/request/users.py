@@ -8,6 +8,13 @@ from django.http import HttpRequest
 from django.utils.functional import SimpleLazyObject, empty
 
 
+class Visitor:
+    """Stands in for a request where there is only a user, and remembers the user's groups."""
+
+    def __init__(self, user: Any) -> None:
+        self.user = user
+
+
 def signed_in_user(request: HttpRequest) -> Any:
     """None for an anonymous visitor."""
     # Ninja leaves what it authenticated in request.auth; REST framework a token there.
@@ -27,11 +34,11 @@ def needs_query(request: Any) -> bool:
 
 
 def groups_of(request: HttpRequest, user: Any) -> frozenset[str]:
-    """One query, however many rules ask."""
-    known = vars(request).setdefault("_ratelimit_groups", {})
+    """One query, however many rules and overrides ask; none if the groups were prefetched."""
+    known = vars(getattr(request, "_request", request)).setdefault("_ratelimit_groups", {})
     if user.pk not in known:
         groups = getattr(user, "groups", None)
-        known[user.pk] = frozenset(groups.values_list("name", flat=True) if groups else ())
+        known[user.pk] = frozenset(each.name for each in (groups.all() if groups else ()))
     return known[user.pk]  # type: ignore[no-any-return]
 
 

@@ -1,5 +1,6 @@
 """Rules from settings and from the database, which are validated in the same way."""
 
+import ipaddress
 import re
 from collections.abc import Mapping
 from datetime import date, datetime
@@ -12,7 +13,8 @@ from django.utils.timezone import get_default_timezone
 from django.utils.translation import gettext_lazy as _
 
 from ..core import clock
-from ..core.addresses import parse_networks
+from ..core.addresses import Network, network_words, parse_network
+from ..core.errors import ParseError
 from ..core.paths import PathPattern
 from ..core.windows import Window
 from ..limits.callables import Dotted
@@ -65,7 +67,7 @@ class CompiledRule:
         with for_field("host"):
             self.host = _parse_host(given["host"]) if "host" in given else ""
         with for_field("networks"):
-            self.networks = parse_networks(given.get("networks", ()))
+            self.networks = _parse_networks(given.get("networks", ()))
             # The database has "" for no condition; in settings it may be an unset variable.
             if "networks" in (fields if source == SETTINGS else given) and not self.networks:
                 raise ValidationError(NO_NETWORK)
@@ -161,6 +163,33 @@ def moment(value: object) -> int:
 
 def with_zone(when: datetime) -> datetime:
     return when.replace(tzinfo=when.tzinfo or get_default_timezone())
+
+
+def exact_network(text: str) -> Network:
+    """Refuse bits beyond the prefix, which is how a /24 mistyped as /2 shows."""
+    network = parse_network(text)
+    try:
+        ipaddress.ip_network(text)
+    except ValueError:
+        message = _(
+            "%(value)s is the network %(network)s, from %(first)s to %(last)s. "
+            "Correct the prefix, or write %(network)s if you mean that."
+        )
+        raise invalid(message, text, network=network, first=network[0], last=network[-1]) from None
+    return network
+
+
+def _parse_networks(value: object) -> list[Network]:
+    """Report every bad entry, so that a pasted list is mended in one go."""
+    networks, errors = [], []
+    for word in network_words(value):
+        try:
+            networks.append(parse_network(word))
+        except ParseError as error:
+            errors.append(ValidationError(_(error.template), params=error.params))
+    if errors:
+        raise ValidationError(errors)
+    return networks
 
 
 def _parse_host(value: object) -> str:

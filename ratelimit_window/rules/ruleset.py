@@ -1,51 +1,26 @@
 """All rules and overrides at one moment, compiled. Requests only ever read it."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured, ValidationError
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
 from .. import conf
-from ..core import clock
-from ..core.rates import Rate, parse_rates
-from ..core.windows import Window
-from ..limits.definition import MODES, Definition, parse_name
-from ..request import clients
-from ..validation import choose, english, for_field, invalid, reraise
+from ..core.rates import Rate
+from ..core.windows import Window, closed_until
+from ..limits.definition import Definition
+from ..validation import english, invalid, reraise
 from .matcher import Matcher
-from .rule import DATABASE, SETTINGS, CompiledRule, moment
+from .overrides import EVERYONE, CompiledOverride, Overrides, Row, apply
+from .rule import DATABASE, SETTINGS, CompiledRule
 
-Row = Mapping[str, Any]
+__all__ = ["EVERYONE", "CompiledOverride", "RuleSet", "Ruling", "compile_rule", "settings_rules"]
 
 # The allow rule that wins, if any; the block rules, each with its mode; the limits.
 Ruling = tuple[CompiledRule | None, list[tuple[CompiledRule, str]], list[Definition]]
-
-OVERRIDE_FIELDS = ("limit", "client", "rate", "mode", "expires")
-EVERYONE = ""
-
-
-class CompiledOverride(NamedTuple):
-    rates: tuple[Rate, ...]  # empty: unchanged
-    mode: str  # empty: unchanged
-    expires: int  # 0: never
-
-    def in_force(self) -> bool:
-        return not self.expires or clock.now() < self.expires
-
-    @classmethod
-    def parse(cls, row: Row) -> "CompiledOverride":
-        with for_field("limit"):
-            parse_name(row["limit"])
-        with for_field("rate"):
-            rates = parse_rates(row["rate"]) if row["rate"] else ()
-            if not rates and not row["mode"]:
-                raise ValidationError(_("Give a rate, a mode or both."))
-        with for_field("mode"):
-            mode = row["mode"] and choose(row["mode"], MODES)
-        with for_field("expires"):
-            return cls(rates, mode, moment(row["expires"]))
+Terms = tuple[tuple[Rate, ...], str]
 
 
 class RuleSet:
@@ -63,8 +38,7 @@ class RuleSet:
             else:
                 self.rules[rule.name] = rule
 
-        # These are keyed by limit, then by client. A temporary override precedes a permanent one.
-        self.overrides: dict[str, dict[str, list[CompiledOverride]]] = {}
+        by_limit: dict[str, list[CompiledOverride]] = {}
         for row in overrides:
             try:
                 override = CompiledOverride.parse(row)
@@ -73,8 +47,14 @@ class RuleSet:
                     f"An override of {row['limit']!r} is skipped: {english(error)}"
                 )
             else:
-                layers = self.overrides.setdefault(row["limit"], {}).setdefault(row["client"], [])
-                layers.insert(0 if override.expires else len(layers), override)
+                by_limit.setdefault(row["limit"], []).append(override)
+        self.overrides = {
+            name: Overrides(found, self.rules.get(name)) for name, found in by_limit.items()
+        }
+        # What is in force for these limits depends on the user's groups, which takes a query.
+        self.by_group = {name for name, each in self.overrides.items() if each.asks_groups()}
+        for name in self.by_group & self.rules.keys():
+            self.rules[name].needs_user = True
 
         self.matcher = Matcher(
             rule
@@ -82,28 +62,22 @@ class RuleSet:
             if rule.limit.mode != "off" or rule.name in self.overrides
         )
 
-    def in_force(self, name: str, client: str) -> list[CompiledOverride]:
-        """The overrides that apply now, the most specific last."""
-        by_client = self.overrides.get(name, {})
-        keys = [EVERYONE, client] if client else [EVERYONE]
-        if clients.SEPARATOR in client:  # an override for one part covers its combinations
-            keys[1:1] = client.split(clients.SEPARATOR)
-        found = []
-        for key in keys:
-            for override in by_client.get(key, ()):
-                if override.in_force():
-                    found.append(override)
-                    break
-        return found
+    def in_force(
+        self, name: str, client: str, request: Any = None, at: int = 0
+    ) -> list[CompiledOverride]:
+        """The overrides that apply now, or at a later time, the most specific last.
 
-    def terms(self, limit: Definition, client: str) -> tuple[tuple[Rate, ...], str]:
+        Those for groups need a request, or a `users.Visitor` in its place. Those for networks
+        go by the request's address, and without one by an address in the client.
+        """
+        overrides = self.overrides.get(name)
+        return overrides.covering(client, request, at) if overrides else []
+
+    def terms(self, limit: Definition, client: str, request: Any = None, at: int = 0) -> Terms:
         """The overriding rates, empty if there are none, and the mode in force."""
-        rates: tuple[Rate, ...] = ()
-        mode = limit.mode
-        if limit.name in self.overrides:
-            for override in self.in_force(limit.name, client):
-                rates, mode = override.rates or rates, override.mode or mode
-        return rates, mode
+        if limit.name not in self.overrides:
+            return (), limit.mode
+        return apply(self.in_force(limit.name, client, request, at), (), limit.mode)
 
     def is_off(self, limit: Definition) -> bool:
         """Is the limit off, with no client's override that might turn it on?"""
@@ -112,16 +86,36 @@ class RuleSet:
         )
 
     def windows(
-        self, limit: Definition, client: str, given: tuple[Rate, ...] | None = None
+        self,
+        limit: Definition,
+        client: str,
+        given: tuple[Rate, ...] | None = None,
+        request: Any = None,
     ) -> tuple[Window, ...]:
         """`given` is what the limit's rate function gave for this request, if it has one."""
-        rates, mode = self.terms(limit, client)
-        if given == ():  # only an override that names the client limits such a request
-            own = self.in_force(limit.name, client)[len(self.in_force(limit.name, EVERYONE)) :]
-            rates = rates if any(override.rates for override in own) else ()
-        if not (rates or given) and mode == limit.mode:
+        rates, mode = self._all_terms(limit, client, given, request)
+        if rates is limit.rates and mode == limit.mode:
             return limit.windows
-        return limit.windows_for(rates or given or limit.rates, mode)
+        windows = limit.windows_for(rates, mode)
+        if _refuses_all(rates, mode):
+
+            def terms_at(at: int) -> Terms:
+                return self._all_terms(limit, client, given, request, at)
+
+            if end := self._end(limit, client, request, lambda at: _refuses_all(*terms_at(at))):
+                return closed_until(end, windows, limit.windows_for(*terms_at(end)))
+        return windows
+
+    def block_ends(self, rule: CompiledRule, client: str, request: Any = None) -> int:
+        """When a block rule stops refusing this client, or 0 if no end is set."""
+        limit = rule.limit
+        lifted = self._end(
+            limit,
+            client,
+            request,
+            lambda at: self.terms(limit, client, request, at)[1] == "enforce",
+        )
+        return min(filter(None, (rule.expires, lifted)), default=0)
 
     def rule_on(self, request: HttpRequest, matched: Sequence[CompiledRule]) -> Ruling:
         """Allow wins, then block, then every limit applies."""
@@ -130,7 +124,7 @@ class RuleSet:
             if rule.action == "limit":
                 limits.append(rule)
                 continue
-            _, mode = self.terms(rule.limit, rule.limit.key.client(request, None))
+            _, mode = self.terms(rule.limit, rule.limit.key.client(request, None), request)
             if mode == "off" or rule.user_mismatch(request):
                 continue
             if rule.action == "block":
@@ -141,6 +135,36 @@ class RuleSet:
             return None, blocks, []
         applying = [r.limit for r in limits if not (r.asks_user and r.user_mismatch(request))]
         return None, blocks, applying
+
+    def _all_terms(
+        self,
+        limit: Definition,
+        client: str,
+        given: tuple[Rate, ...] | None,
+        request: Any,
+        at: int = 0,
+    ) -> Terms:
+        """`terms`, with the limit's own rates where none override them."""
+        rates, mode = self.terms(limit, client, request, at)
+        if given == ():  # an override for everyone does not limit such a request
+            found = self.in_force(limit.name, client, request, at)
+            rates = rates if any(each.rates and each.key for each in found) else ()
+        return rates or given or limit.rates, mode
+
+    def _end(
+        self, limit: Definition, client: str, request: Any, refuses: Callable[[int], bool]
+    ) -> int:
+        """The first expiry of an override that ends a refusal, or 0. One may uncover another."""
+        at = 0
+        while True:
+            found = self.in_force(limit.name, client, request, at)
+            at = min((each.expires for each in found if each.expires), default=0)
+            if not at or not refuses(at):
+                return at
+
+
+def _refuses_all(rates: tuple[Rate, ...], mode: str) -> bool:
+    return mode == "enforce" and bool(rates) and not min(rates).quota
 
 
 def settings_rules() -> list[CompiledRule]:

@@ -17,9 +17,9 @@ from typing import Any
 from ..stores.base import StoreOptions
 from ..stores.local.files import private_folder
 from . import tables
+from .overrides import OVERRIDE_FIELDS
 from .rule import FIELDS
-from .ruleset import OVERRIDE_FIELDS
-from .tables import Rows
+from .tables import EARLIER_OVERRIDE_FIELDS, Rows
 
 logger = logging.getLogger("ratelimit_window")
 
@@ -32,14 +32,16 @@ class Snapshot:
         self._failing = False
 
     def load(self) -> Rows | None:
-        try:
-            rules, overrides = json.loads(self._path().read_bytes(), object_hook=_with_times)
-            if all(tuple(row) == FIELDS for row in rules) and all(
-                tuple(row) == OVERRIDE_FIELDS for row in overrides
-            ):
-                return rules, overrides
-        except (OSError, ValueError, TypeError):  # missing or damaged
-            pass
+        """Until this release has kept a copy, the one that the earlier release kept will do."""
+        known = OVERRIDE_FIELDS, EARLIER_OVERRIDE_FIELDS
+        for fields in known:
+            with contextlib.suppress(OSError, ValueError, TypeError):  # missing or damaged
+                content = self._path(fields).read_bytes()
+                rules, overrides = json.loads(content, object_hook=_with_times)
+                if all(tuple(row) == FIELDS for row in rules) and all(
+                    tuple(row) in known for row in overrides
+                ):
+                    return rules, overrides
         return None
 
     def save(self, rows: Rows) -> None:
@@ -65,11 +67,11 @@ class Snapshot:
         except OSError:
             return 0
 
-    def _path(self) -> Path:
+    def _path(self, override_fields: tuple[str, ...] = OVERRIDE_FIELDS) -> Path:
         """Another database, or a release with other fields, has a file of its own."""
         if not hasattr(os, "geteuid"):
             raise OSError("this platform has no private folder")
-        source = repr((tables.location(), FIELDS, OVERRIDE_FIELDS)).encode()
+        source = repr((tables.location(), FIELDS, override_fields)).encode()
         name = f"rules-v{VERSION}-{blake2b(source, digest_size=6).hexdigest()}.json"
         return private_folder(self._options) / name
 

@@ -4,12 +4,15 @@ import contextlib
 from typing import Any
 
 from django.apps import apps
-from django.db import connections, router, transaction
+from django.db import DatabaseError, connections, router, transaction
 
+from .overrides import OVERRIDE_FIELDS, Row
 from .rule import FIELDS
-from .ruleset import OVERRIDE_FIELDS, Row
 
 Rows = tuple[list[Row], list[Row]]
+
+# What an override had before migration 0004.
+EARLIER_OVERRIDE_FIELDS = ("limit", "client", "rate", "mode", "expires")
 
 
 def available() -> bool:
@@ -42,16 +45,30 @@ def read() -> Rows:
 def read_in_background() -> Rows:
     """Read on a short-lived connection that no request shares."""
     with contextlib.closing(connections.create_connection(_connection().alias)) as connection:
-        return _read(connection)
+        try:
+            return _read(connection)
+        except DatabaseError:
+            if not _lacks_groups(connection):
+                raise
+        # New code often starts before `migrate` has run, and must not lose the rules meanwhile.
+        return _read(connection, EARLIER_OVERRIDE_FIELDS)
 
 
-def _read(connection: Any) -> Rows:
+def _lacks_groups(connection: Any) -> bool:
+    table = _model("Override")._meta.db_table
+    with contextlib.suppress(DatabaseError), connection.cursor() as cursor:
+        columns = connection.introspection.get_table_description(cursor, table)
+        return all(column.name != "group" for column in columns)
+    return False
+
+
+def _read(connection: Any, override_fields: tuple[str, ...] = OVERRIDE_FIELDS) -> Rows:
     def rows(model: str, fields: tuple[str, ...]) -> list[Row]:
         query = _model(model).objects.values_list(*fields).query
         found = query.get_compiler(connection=connection).results_iter()
         return [dict(zip(fields, row, strict=True)) for row in found]
 
-    return rows("Rule", FIELDS), rows("Override", OVERRIDE_FIELDS)
+    return rows("Rule", FIELDS), rows("Override", override_fields)
 
 
 def _model(name: str) -> Any:

@@ -18,7 +18,7 @@ from ..engine.process import Limiter, Process
 from ..limits.definition import Definition
 from ..rules import tables
 from ..rules.loader import Loader
-from ..rules.ruleset import RuleSet
+from ..rules.ruleset import RuleSet, Terms
 from ..rules.tables import Rows
 from ..stores.failover import Failover
 
@@ -121,8 +121,8 @@ class _ForcedRuleSet(RuleSet):
         self.overrides = _Everything(self.overrides)  # so that requests ask `terms`
         self._forced = forced
 
-    def terms(self, limit: Definition, client: str) -> tuple[tuple[Rate, ...], str]:
-        rates, mode = super().terms(limit, client)
+    def terms(self, limit: Definition, client: str, request: Any = None, at: int = 0) -> Terms:
+        rates, mode = super().terms(limit, client, request, at)
         forced = self._forced.get(limit.name, self._forced.get(EVERY_LIMIT))
         if forced is None:
             return rates, mode

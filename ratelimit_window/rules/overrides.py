@@ -1,0 +1,138 @@
+"""Overrides, compiled, and finding those of a limit that cover a visitor."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from django.core.exceptions import ValidationError
+from django.utils.translation import gettext_lazy as _
+
+from ..core import clock
+from ..core.addresses import NetworkMap, parse_network
+from ..core.rates import Rate, parse_rates
+from ..limits.definition import MODES, parse_name
+from ..request import clients, proxies, users
+from ..validation import choose, for_field
+from .rule import CompiledRule, moment
+
+Row = Mapping[str, Any]
+
+OVERRIDE_FIELDS = ("limit", "client", "rate", "mode", "expires", "group")
+EVERYONE = ""
+_GROUP = "group:"  # no client starts with this
+
+
+class CompiledOverride(NamedTuple):
+    rates: tuple[Rate, ...]  # empty: unchanged
+    mode: str  # empty: unchanged
+    expires: int  # 0: never
+    client: str = ""  # or a network
+    group: str = ""
+
+    def in_force(self, at: int = 0) -> bool:
+        return not self.expires or (at or clock.now()) < self.expires
+
+    @property
+    def key(self) -> str:
+        """Whom it is for, among the overrides of its limit."""
+        return _GROUP + self.group if self.group else self.client
+
+    @classmethod
+    def parse(cls, row: Row) -> "CompiledOverride":
+        client, group = row["client"], row.get("group", "")
+        with for_field("limit"):
+            parse_name(row["limit"])
+        with for_field("client"):
+            if client and group:
+                raise ValidationError(_("Give a client or a group, not both."))
+            if is_network(client):
+                parse_network(client)
+        with for_field("rate"):
+            rates = parse_rates(row["rate"]) if row["rate"] else ()
+            if not rates and not row["mode"]:
+                raise ValidationError(_("Give a rate, a mode or both."))
+        with for_field("mode"):
+            mode = row["mode"] and choose(row["mode"], MODES)
+        with for_field("expires"):
+            return cls(rates, mode, moment(row["expires"]), client, group)
+
+
+class Overrides(dict[str, list[CompiledOverride]]):
+    """Those of one limit, by `CompiledOverride.key`. A temporary one precedes a permanent one."""
+
+    def __init__(self, overrides: Iterable[CompiledOverride], rule: CompiledRule | None) -> None:
+        for override in sorted(overrides, key=lambda each: not each.expires):
+            self.setdefault(override.key, []).append(override)
+        self._rule = rule
+        self.groups = [layers[0].group for layers in self.values() if layers[0].group]
+        networks = {key: parse_network(key) for key in self if is_network(key)}
+        self._networks = NetworkMap((net, (net.prefixlen, key)) for key, net in networks.items())
+
+    def covering(self, client: str, request: Any, at: int) -> list[CompiledOverride]:
+        """Those in force: for everyone, a group, each network by prefix, and the client."""
+        found = self._current([EVERYONE], at)
+        if self.groups and request is not None and self.asks_groups(at):
+            user = users.signed_in_user(request)
+            names = () if user is None else sorted(users.groups_of(request, user))
+            if of_groups := self._current([_GROUP + name for name in names], at):
+                found.append(max(of_groups, key=self._generosity(found)))
+        if self._networks:
+            around = sorted(self._networks.get(_address(client, request)))
+            found += self._current([key for _, key in around], at)
+        if clients.SEPARATOR in client:  # an override for one part covers its combinations
+            found += self._current(client.split(clients.SEPARATOR), at)
+        return found + self._current([client], at) if client else found
+
+    def asks_groups(self, at: int = 0) -> bool:
+        """Once the last override for a group has expired, the query for groups is spared."""
+        return any(self._current([_GROUP + name], at) for name in self.groups)
+
+    def _current(self, keys: Iterable[str], at: int) -> list[CompiledOverride]:
+        found = []
+        for key in keys:
+            for override in self.get(key, ()):
+                if override.in_force(at):
+                    found.append(override)
+                    break
+        return found
+
+    def _generosity(self, below: list[CompiledOverride]) -> Callable[[CompiledOverride], Any]:
+        """Ranks by mode, then by what the rates admit in the long run, then in one burst."""
+        rule = self._rule
+        own = (rule.limit.rates, rule.limit.mode) if rule else ((), "enforce")
+        sign = -1 if rule and rule.action == "allow" else 1  # to enforce that is to be generous
+
+        def rank(override: CompiledOverride) -> tuple[int, float, int]:
+            rates, mode = apply([*below, override], *own)
+            return (
+                sign * MODES.index(mode),
+                min((rate.quota / rate.seconds for rate in rates), default=0),
+                min((rate.quota for rate in rates), default=0),
+            )
+
+        return rank
+
+
+def apply(
+    overrides: Iterable[CompiledOverride], rates: tuple[Rate, ...], mode: str
+) -> tuple[tuple[Rate, ...], str]:
+    """The rates and the mode that are left when each override has changed what it names."""
+    for override in overrides:
+        rates, mode = override.rates or rates, override.mode or mode
+    return rates, mode
+
+
+def is_network(client: str) -> bool:
+    """An address and a prefix length. An IPv6 /64 is not a network here: it is one client."""
+    address, _, length = client.partition("/")
+    return (
+        length.isdecimal()
+        and not address.strip("0123456789abcdefABCDEF.:")
+        and clients.address_in(address) is not None
+        and not (length == "64" and ":" in address)
+    )
+
+
+def _address(client: str, request: Any) -> bytes | None:
+    if hasattr(request, "META"):
+        return proxies.address(request)
+    return next(filter(None, map(clients.address_in, client.split(clients.SEPARATOR))), None)
