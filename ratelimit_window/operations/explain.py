@@ -106,9 +106,8 @@ def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
     results = [*plan.blocks, *_peek(plan.of_rules)]
     pardoned = plan.spared and Decision.of(results).refused
     decision = Decision.of([] if pardoned else [*results, *_peek(plan.of_view)])
-    otherwise = (
-        "editor" if pardoned else "allowed" if plan.allowed_by else "blocked" if plan.blocked else ""
-    )
+    stops = {"editor": pardoned, "allowed": plan.allowed_by, "blocked": plan.blocked, "off": True}
+    otherwise = next(reason for reason, holds in stops.items() if holds)
 
     findings = []
     for limit, reason in _reasons(ruleset, request, plan).items():
@@ -126,7 +125,7 @@ def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
         elif allows and (rule is plan.allowed_by or mode == "watch"):
             findings.append(Finding(limit.name, limit.source, True, why, mode))
         else:
-            why = _why_not(reason or (mode != "off" and otherwise) or "off")
+            why = _why_not(reason or ("off" if mode == "off" else otherwise))
             why = " ".join([why, *(() if reason else overrides)])
             findings.append(Finding(limit.name, limit.source, False, why))
     findings.sort(key=lambda finding: (not finding.full, not finding.applies))
