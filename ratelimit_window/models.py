@@ -209,7 +209,7 @@ class Override(models.Model):
             with for_field("client"):
                 self.client = str(exact_network(self.client))
         elif self.client and not clients.is_client(self.client):
-            message = _("%(value)s is not an address, a network or user:PRIMARY_KEY.")
+            message = _("%(value)s is neither an address nor user:PRIMARY_KEY nor a network.")
             raise ValidationError({"client": invalid(message, self.client)})
 
     def siblings(self) -> "models.QuerySet[Override]":

@@ -25,12 +25,7 @@ from tests.support.servers import ROOT
 from tests.support.site import Site
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-API = {
-    "LIMITS": [
-        {"name": name, "path": "/api/*", "rate": "100/m", "key": "user"}
-        for name in ("api", "api-free")
-    ]
-}
+API = {"LIMITS": [{"name": "api", "path": "/api/*", "rate": "100/m", "key": "user"}]}
 
 
 def blocks(page, language):
@@ -72,6 +67,7 @@ def test_python_runs_and_its_settings_pass_the_checks(run, page):
 def test_every_command_runs_and_prints_something(db, settings, tmp_path, monkeypatch, page):
     settings.RATELIMIT_WINDOW = API
     User.objects.create(username="ann")
+    Group.objects.bulk_create([Group(name="pro"), Group(name="enterprise")])
     monkeypatch.chdir(tmp_path)
     (tmp_path / "access.log").write_text(EXAMPLE)
     (tmp_path / "access.log.2.gz").write_bytes(gzip.compress(EXAMPLE.encode()))
@@ -141,15 +137,17 @@ class TestRecipes:
         ]
         assert statuses("/done/?rows=20000", 3) == [200, 200, 429]
 
-    @pytest.mark.parametrize("block", [2, 3])
-    def test_the_plans_recipe_gives_each_group_its_quota(
-        self, recipes, settings, serve, client, block
-    ):
-        settings.RATELIMIT_WINDOW = recipes[1][block]["RATELIMIT_WINDOW"]
+    def test_the_plans_recipe_gives_each_group_its_quota(self, recipes, settings, serve, client):
+        settings.RATELIMIT_WINDOW = recipes[1][2]["RATELIMIT_WINDOW"]
         serve(api=api(RuleThrottle))
-        for name, quota in ("free", 100), ("pro", 10_000):
-            User.objects.create(username=name).groups.add(Group.objects.create(name=name))
+        plans = [Group.objects.create(name=name) for name in ("pro", "enterprise")]
+        for name, count in ("free", 0), ("pro", 1), ("both", 2), ("ann", 1):
+            User.objects.create(username=name).groups.set(plans[:count])
+        for line in blocks(ROOT / "docs/recipes.md", "console")[-1].splitlines():
+            command(*shlex.split(line)[4:])
+        for name, quota in ("free", 100), ("pro", 10_000), ("both", 500_000), ("ann", 5000):
             assert f"q={quota};w=86400" in client.get("/api/", HTTP_TOKEN=name)["RateLimit-Policy"]
+        assert "w=86400" not in client.get("/api/", REMOTE_ADDR="192.0.2.9")["RateLimit-Policy"]
 
     @pytest.mark.filterwarnings("ignore:Task name")  # other tests run the same page
     def test_the_celery_recipe_retries_a_task_over_the_limit(self, recipes, ratelimits):

@@ -65,6 +65,13 @@ def parse_duration(value: object) -> int:
     return seconds
 
 
+def parse_typed_duration(text: str) -> int:
+    """An operator who types 30 may mean minutes as well as seconds."""
+    if text.strip().isdecimal():
+        raise ParseError(gettext_noop("%(value)s needs a unit, as in 30m or 2h."), text)
+    return parse_duration(text)
+
+
 def format_rates(rates: tuple[Rate, ...]) -> str:
     return ", ".join(map(str, rates))
 

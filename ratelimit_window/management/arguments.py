@@ -22,6 +22,13 @@ def add_subcommands(parser: ArgumentParser) -> None:
     a_client = gettext("an address, a username or a key's value")
     one_limit = gettext("only this limit")
 
+    def whom(added: ArgumentParser) -> None:
+        either = added.add_mutually_exclusive_group()
+        either.add_argument(
+            "--client", help=gettext("an address, a network, a username or a key's value")
+        )
+        either.add_argument("--group", help=gettext("the members of this auth group"))
+
     top = subcommand("top", gettext("List the fullest counters."))
     top.add_argument("--limit", metavar="NAME", help=one_limit)
     top.add_argument("--blocked", action="store_true", help=gettext("only clients with no room"))
@@ -53,12 +60,12 @@ def add_subcommands(parser: ArgumentParser) -> None:
     end = override.add_mutually_exclusive_group()
     end.add_argument("--for", dest="duration", help="2h")
     end.add_argument("--until", metavar="TIME", help="2030-01-31T18:00")
-    override.add_argument("--client", default=None, help=a_client)
+    whom(override)
     override.add_argument("--reason", default="")
 
     unset = subcommand("unset", gettext("Remove an override."))
     unset.add_argument("name")
-    unset.add_argument("--client", default=None, help=a_client)
+    whom(unset)
 
     subcommand("export", gettext("Print the stored rules and overrides as JSON."), json=False)
 

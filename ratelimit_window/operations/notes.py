@@ -9,6 +9,7 @@ from django.utils.translation import gettext
 from ..models import Override
 from ..request import clients
 from ..request.clients import address_in
+from ..rules.overrides import is_network
 from ..rules.rule import CompiledRule
 from ..stores.base import StoreError
 from . import counters
@@ -31,12 +32,14 @@ def on_client(catalog: Catalog, text: str) -> Iterator[str]:
     search = Search(text)
     search.learn(client for by_client in ruleset.overrides.values() for client in by_client)
     for name, by_client in ruleset.overrides.items():
-        for client in filter(search.matches, by_client):
-            if override := catalog.blocking_override(name, client):
-                yield gettext("An override refuses this client on %(name)s %(time)s.") % {
-                    "name": name,
-                    "time": _until(override.expires),
-                }
+        found = [*filter(search.matches, by_client), clients.of_address(text)]
+        # One for everyone is not about this client.
+        blocking = (catalog.blocking_override(name, client) for client in found if client)
+        for override in dict.fromkeys(each for each in blocking if each and each.key):
+            yield gettext("An override refuses this client on %(name)s %(time)s.") % {
+                "name": name,
+                "time": _until(override.expires),
+            }
 
 
 def on_block(catalog: Catalog, client: str) -> Iterator[str]:
@@ -47,9 +50,11 @@ def on_block(catalog: Catalog, client: str) -> Iterator[str]:
 
 def on_new_client(catalog: Catalog, override: Override) -> Iterator[str]:
     """A misspelt value is a valid client too, so say if this one has not been seen."""
+    if not override.client or is_network(override.client):
+        return
     with contextlib.suppress(StoreError):
         found = counters.top(catalog, 1, override.limit, override.client, seconds=1)
-        if override.client and not found.rows and not found.partial:
+        if not found.rows and not found.partial:
             yield (
                 gettext("%s has no live counter for this client. Is the spelling right?")
                 % override.limit
@@ -80,6 +85,12 @@ def on_override(catalog: Catalog, override: Override) -> Iterator[str]:
         return
     if not limit.block:
         yield gettext("%s has block=False, so only its view can refuse.") % limit.name
+    yield from on_cost(catalog, override)
+    if override.group and override.rate and limit.key.kinds <= {"ip", "global"}:
+        yield (
+            gettext("%s does not count by user, so the group's members share counters with others.")
+            % limit.name
+        )
     periods = {rate.seconds for rate in override.compile().rates if rate.quota}
     if limit.rates and periods - {rate.seconds for rate in limit.rates}:
         yield (
@@ -89,6 +100,15 @@ def on_override(catalog: Catalog, override: Override) -> Iterator[str]:
             )
             % limit.rate
         )
+
+
+def on_cost(catalog: Catalog, override: Override) -> Iterator[str]:
+    limit = catalog.limits.get(override.limit)
+    for rate in override.compile().rates:
+        if limit and 0 < rate.quota < limit.cost:
+            yield gettext(
+                "A request to %(name)s costs %(cost)d, so %(rate)s refuses every one."
+            ) % {"name": limit.name, "cost": limit.cost, "rate": rate}
 
 
 def _rules_for_address(catalog: Catalog, text: str) -> list[CompiledRule]:

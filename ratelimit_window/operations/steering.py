@@ -14,10 +14,14 @@ from ..core import clock
 from ..limits.definition import MODES
 from ..models import Override, Rule
 from ..request import clients
+from ..rules.overrides import is_network
+from ..rules.rule import exact_network
 from ..validation import choose, for_field, invalid
+from . import history
 from .catalog import Catalog
 from .counters import known_clients
 from .lookup import client_for
+from .rows import values
 
 
 def to_datetime(moment: int) -> datetime:
@@ -31,10 +35,12 @@ def after(seconds: int) -> datetime:
 
 
 def target(catalog: Catalog, name: str, client: str) -> str:
-    """The stored form of the client that an override of this limit would be for."""
+    """The stored form of the client or network that an override of this limit would be for."""
     with for_field("limit"):
         limit = catalog.get(name)
     with for_field("client"):
+        if is_network(client.strip()):
+            return str(exact_network(client.strip()))
         has_instances = client and not limit.key.kinds.isdisjoint({"callable", "user"})
         known = (
             [*known_clients(name), *catalog.ruleset.overrides.get(name, ())]
@@ -58,22 +64,29 @@ def set_override(
     mode: str = "",
     expires: datetime | None = None,
     reason: str = "",
+    group: str = "",
 ) -> tuple[Override, list[Override]]:
     """Returns the override and those that it replaced. Raises ValidationError.
 
     A temporary one leaves a permanent one in place, to apply again when it expires.
     """
-    override = Override(limit=name, client=target(catalog, name, client), expires=expires)
+    override = Override(limit=name, group=group, expires=expires)
+    override.client = target(catalog, name, client)
     with for_field("mode"):
         override.rate, override.mode, override.reason = rate, mode and choose(mode, MODES), reason
     check_fits(catalog, override)
     override.full_clean()
-    earlier = (
-        override.conflicts()
-        if expires
-        else Override.objects.filter(limit=name, client=override.client)
-    )
-    return override, replace(earlier, override)
+    with transaction.atomic(router.db_for_write(Override)):
+        earlier = list(override.conflicts() if expires else override.siblings())
+        before = {}
+        for each in earlier:
+            if not override.pk and bool(each.expires) == bool(expires):
+                override.pk, before = each.pk, values(each)  # so that its history goes on
+            else:
+                _delete(each)
+        override.save()
+        history.record(None, override, before, values(override))
+    return override, [each for each in earlier if not each.expired]
 
 
 def replace(earlier: Iterable[Override], override: Override) -> list[Override]:
@@ -85,10 +98,12 @@ def replace(earlier: Iterable[Override], override: Override) -> list[Override]:
     return [each for each in earlier if not each.expired]
 
 
-def unset_override(catalog: Catalog, name: str, client: str = "") -> list[Override]:
+def unset_override(
+    catalog: Catalog, name: str, client: str = "", group: str = ""
+) -> list[Override]:
     """Remove the override in force. Returns the permanent one that now applies, if any."""
     # An override may outlive its limit, so try the client as it is stored first.
-    overrides = Override.objects.filter(limit=name)
+    overrides = Override.objects.filter(limit=name, group=group)
     found = overrides.filter(client=client) or overrides.filter(
         client=target(catalog, name, client)
     )
@@ -96,7 +111,9 @@ def unset_override(catalog: Catalog, name: str, client: str = "") -> list[Overri
         raise invalid(_("%(value)s has no such override."), name)
     covered = any(each.expires and not each.expired for each in found)
     permanent = [each for each in found if covered and not each.expires]
-    found.exclude(pk__in=[each.pk for each in permanent]).delete()
+    with transaction.atomic(router.db_for_write(Override)):
+        for each in found.exclude(pk__in=[each.pk for each in permanent]):
+            _delete(each)
     return permanent
 
 
@@ -136,6 +153,11 @@ def block_client(
         _check_not_shortened(conflict.expires, seconds)
     replace(conflicts, override)
     return override
+
+
+def _delete(override: Override) -> None:
+    history.record(None, override, values(override), {})
+    override.delete()
 
 
 def _check_not_shortened(expires: datetime | None, seconds: int) -> None:

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any, BinaryIO
 from urllib.parse import quote, unquote
 
@@ -13,20 +12,22 @@ from django.utils.translation import gettext
 from ..core.errors import ParseError
 from ..models import Override, Rule, group_names, taken_names
 from ..request import clients
-from ..rules.overrides import OVERRIDE_FIELDS
-from ..rules.rule import FIELDS, NO_NETWORK, moment, with_zone
+from ..rules.overrides import is_network
+from ..rules.rule import NO_NETWORK, moment
+from ..rules.slips import slips
 from ..validation import check_name, choose, for_field, invalid, labelled
-from . import steering
+from . import history, steering
 from .catalog import Catalog
 from .lookup import get_user, usernames
 from .notes import on_override
+from .rows import FIELDS_OF
+from .rows import values as values
 from .sentences import risks
 
-VERSION = 1
+VERSIONS = 1, 2  # 2 adds overrides for groups and networks, which an earlier release would misread
 MAX_BYTES = 10_000_000
 _MAX_PROBLEMS = 20
 
-_FIELDS: dict[Any, tuple[str, ...]] = {Rule: FIELDS, Override: (*OVERRIDE_FIELDS, "reason")}
 # These may be given as lists.
 _JOINED = {"networks": "\n", "method": ", ", "key": ", ", "rate": ", ", "url_name": ", "}
 
@@ -47,7 +48,13 @@ def export() -> tuple[str, list[str]]:
     """The file's text, and a note on anything left out."""
     overrides = list(Override.objects.all())
     names, entries, notes = usernames([each.client for each in overrides]), [], []
+    groups, version = group_names(), 1
     for override in overrides:
+        if override.group and override.group not in groups:
+            notes.append(gettext("Left out the override %s: its group is gone.") % override)
+            continue
+        if override.group or is_network(override.client):
+            version = 2
         parts = override.client.split(clients.SEPARATOR)
         if any(clients.is_user(part) and part not in names for part in parts):
             notes.append(gettext("Left out the override %s: its user is gone.") % override)
@@ -60,22 +67,16 @@ def export() -> tuple[str, list[str]]:
     rules = [values(rule) for rule in Rule.objects.all()]
     # Sorted here, because databases differ in how they order text.
     rules.sort(key=lambda entry: entry["name"])
-    entries.sort(key=lambda entry: (entry["limit"], entry.get("client", ""), "expires" in entry))
-    document = {"version": VERSION, "rules": rules, "overrides": entries}
+    entries.sort(
+        key=lambda entry: (
+            entry["limit"],
+            entry.get("client", ""),
+            entry.get("group", ""),
+            "expires" in entry,
+        )
+    )
+    document = {"version": version, "rules": rules, "overrides": entries}
     return json.dumps(document, indent=2) + "\n", notes
-
-
-def values(row: Any) -> dict[str, Any]:
-    """The row's fields as the file has them, without those at their defaults."""
-    entry = {}
-    for name in _FIELDS[type(row)]:
-        value = getattr(row, name)
-        if value == row._meta.get_field(name).get_default() and (name != "mode" or not value):
-            continue
-        if isinstance(value, datetime):
-            value = with_zone(value).astimezone(UTC).isoformat(timespec="seconds")
-        entry[name] = value.splitlines() if name == "networks" else value
-    return entry
 
 
 def difference(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
@@ -97,6 +98,9 @@ def import_file(
             for change in changes:
                 if rule := rules.get((change.name,)):
                     notes.update(f"{rule}: {risk}" for risk in risks(rule.compile()))
+                    # These are no errors here, since a file may hold what a site had stored.
+                    doubts = ValidationError(slips(vars(rule), {}))
+                    notes.update(f"{rule}: {doubt}" for doubt in labelled(doubts))
         if "overrides" in document:
             catalog = Catalog()  # after the rules, which the overrides may be for
             rows = _rows(
@@ -119,8 +123,8 @@ def _parse(file: BinaryIO) -> dict[str, Any]:
     if not isinstance(document, dict) or not {"version", "rules"} <= document.keys():
         raise BadFile(gettext('The file must look like {"version": 1, "rules": [...]}.'))
     try:
-        if document["version"] != VERSION:
-            message = gettext("The file's version is %(value)s; this release reads 1.")
+        if document["version"] not in VERSIONS:
+            message = gettext("The file's version is %(value)s; this release reads 1 and 2.")
             raise invalid(message, document["version"])
         for name, value in document.items():
             check_name(name, ("version", "rules", "overrides"))
@@ -153,7 +157,7 @@ def _rows(model: Any, entries: list[Any], normalise: Any) -> dict[tuple[str, ...
             if rows.setdefault(_identity(row), row) is not row:
                 raise ValidationError(gettext("It is in the file twice."))
         except ValidationError as error:
-            name = entry.get(_FIELDS[model][0]) if isinstance(entry, dict) else None
+            name = entry.get(FIELDS_OF[model][0]) if isinstance(entry, dict) else None
             which = repr(name[:100]) if isinstance(name, str) else number
             problems += (f"{model._meta.verbose_name} {which}: {each}" for each in labelled(error))
             if len(problems) >= _MAX_PROBLEMS:
@@ -164,7 +168,7 @@ def _rows(model: Any, entries: list[Any], normalise: Any) -> dict[tuple[str, ...
 
 
 def _value(model: Any, name: str, value: Any) -> Any:
-    check_name(name, _FIELDS[model])
+    check_name(name, FIELDS_OF[model])
     column = model._meta.get_field(name)
     with for_field(name):
         if name == "url_name" and value == []:  # taken as no condition, it would match every URL
@@ -196,7 +200,8 @@ def _normalise_override(override: Override, catalog: Catalog) -> None:
             with for_field("client"):
                 parts[position] = clients.of_user(get_user(name).pk)
     client = clients.SEPARATOR.join(parts)
-    if client and not clients.is_client(client):  # a secret typed by hand is stored as a digest
+    # A secret typed by hand is stored as a digest.
+    if client and not clients.is_client(client) and not is_network(client):
         client = steering.target(catalog, override.limit, client)
     override.client = client
     override.clean()
@@ -205,7 +210,7 @@ def _normalise_override(override: Override, catalog: Catalog) -> None:
 
 def _apply(model: Any, rows: dict[tuple[str, ...], Any], prune: bool) -> list[Change]:
     existing = {_identity(row): row for row in model.objects.select_for_update()}
-    kind, changes, added = model._meta.model_name, [], []
+    kind, changes, added = model._meta.model_name, [], set()
     for identity, row in rows.items():
         old = existing.pop(identity, None)
         if fields := difference(values(old) if old else {}, values(row)):
@@ -213,11 +218,16 @@ def _apply(model: Any, rows: dict[tuple[str, ...], Any], prune: bool) -> list[Ch
             if old:
                 row.pk = old.pk
                 row.save(force_update=True)
+                history.record(None, row, values(old), values(row))
             else:
-                added.append(row)
-    model.objects.bulk_create(added, batch_size=500)
+                added.add(identity)
+    model.objects.bulk_create([rows[each] for each in rows if each in added], batch_size=500)
+    for row in model.objects.all():  # read back, since not every database returns the new keys
+        if _identity(row) in added:
+            history.record(None, row, {}, values(row))
     for old in existing.values() if prune else ():
         changes.append(Change(kind, str(old), "deleted"))
+        history.record(None, old, values(old), {})
         old.delete()
     return changes
 
@@ -225,4 +235,4 @@ def _apply(model: Any, rows: dict[tuple[str, ...], Any], prune: bool) -> list[Ch
 def _identity(row: Rule | Override) -> tuple[str, ...]:
     if isinstance(row, Rule):
         return (row.name,)
-    return row.limit, row.client, "temporary" if row.expires else ""
+    return row.limit, row.client, row.group, "temporary" if row.expires else ""

@@ -21,7 +21,7 @@ from rich.progress import Progress
 
 from ...core import clock
 from ...core.paths import PathPattern
-from ...core.rates import parse_duration, parse_rates
+from ...core.rates import parse_rates, parse_typed_duration
 from ...engine import process
 from ...engine.decision import whole_seconds
 from ...operations import (
@@ -39,7 +39,7 @@ from ...operations.catalog import Catalog
 from ...request.clients import printable
 from ...rules.rule import moment
 from ...stores.base import StoreError
-from ...validation import for_field, invalid, labelled
+from ...validation import for_field, labelled
 from .. import arguments, terminal
 from ..terminal import line
 
@@ -137,9 +137,7 @@ class Command(BaseCommand):
         self, name: str, client: str | None, duration: str | None, until: str | None, **options: Any
     ) -> None:
         with for_field("--for"):
-            if duration and duration.strip().isdecimal():
-                raise invalid(gettext("%(value)s needs a unit, as in 30m or 2h."), duration)
-            end = clock.now() + parse_duration(duration) * 1000 if duration is not None else 0
+            end = clock.now() + parse_typed_duration(duration) * 1000 if duration is not None else 0
         with for_field("--until"):
             end = end or moment(until)
         if until is not None and end <= clock.now():
@@ -148,15 +146,15 @@ class Command(BaseCommand):
         terms = {each: options[each] for each in ("rate", "mode", "reason")}
         catalog = self._catalog()
         override, replaced = steering.set_override(
-            catalog, name, _given(client), expires=expires, **terms
+            catalog, name, _given(client), expires=expires, group=_group(options["group"]), **terms
         )
         said = [f"{override}: {terminal.terms(override)}"]
         said += (gettext("This replaces: %s") % terminal.terms(each) for each in replaced)
         self._print(transfer.values(override), lambda: Group(*map(line, said)))
         self._warn([*notes.on_override(catalog, override), *notes.on_new_client(catalog, override)])
 
-    def do_unset(self, name: str, client: str | None, **_: Any) -> None:
-        permanent = steering.unset_override(self._catalog(), name, _given(client))
+    def do_unset(self, name: str, client: str | None, group: str | None, **_: Any) -> None:
+        permanent = steering.unset_override(self._catalog(), name, _given(client), _group(group))
         said = [gettext("Removed the override.")]
         said += (
             gettext("The permanent one applies again: %s") % terminal.terms(each)
@@ -299,6 +297,12 @@ def _given(client: str | None) -> str:
     if client is not None and not client.strip():
         raise CommandError(gettext("The client is empty."))
     return client or ""
+
+
+def _group(name: str | None) -> str:
+    if name is not None and not name.strip():
+        raise CommandError(gettext("The group is empty."))
+    return name or ""
 
 
 def _open(name: str) -> Any:

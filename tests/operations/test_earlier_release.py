@@ -1,0 +1,57 @@
+"""Rows and a rule file that the release with migration 0003 wrote."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+from django.contrib.auth.models import Group, User
+
+from ratelimit_window.models import Override
+from ratelimit_window.rules import tables
+from ratelimit_window.rules.snapshot import Snapshot
+from tests.support.calls import command, remarks
+from tests.support.servers import ROOT
+from tests.support.site import Site
+
+FILE = ROOT / "tests/formats/rules-v1-overrides.json"
+
+
+def test_its_rows_apply_before_the_migration_and_are_whole_after_it():
+    site = Site(workers=1, migrate=False)
+    site.manage("migrate", "auth")
+    site.manage("migrate", "ratelimit_window", "0003")
+    with closing(sqlite3.connect(site.folder / "db")) as database:
+        database.executescript((ROOT / "tests/formats/rows-0003.sql").read_text())
+    with site:
+        assert "q=4;" in site.get("/a/").headers["RateLimit-Policy"]
+        site.manage("migrate")
+        site.shell("User.objects.create(pk=2, username='ann')")
+        assert site.manage("ratelimit", "export").stdout == FILE.read_text()
+        site.shell("Override.objects.create(limit='api', group='pro', mode='off')")
+        site.manage("migrate", "ratelimit_window", "0003")
+        with closing(sqlite3.connect(site.folder / "db")) as database:
+            count = database.execute("SELECT count(*) FROM ratelimit_window_override").fetchone()
+        assert count == (5,)  # the group's did not become everyone's
+
+
+@pytest.mark.django_db
+def test_its_file_imports_and_the_version_rises_only_when_needed(tmp_path):
+    User.objects.create(username="ann"), Group.objects.create(name="pro")
+    assert "64.0.0.0/2" in remarks("import", FILE)
+    assert command("export") == FILE.read_text()
+    for whom in ["--group", "pro"], ["--client", "192.0.2.0/24"]:
+        command("set", "api", "--rate", "50/m", *whom)
+        (tmp_path / "file").write_text(exported := command("export"))
+        Override.objects.all().delete()
+        command("import", tmp_path / "file")
+        assert (json.loads(exported)["version"], command("export")) == (2, exported)
+        command("unset", "api", *whom)
+
+
+def test_its_copy_of_the_rules_serves_a_worker_with_no_database(tmp_path):
+    snapshot = Snapshot(None)
+    row = {"limit": "a", "client": "", "rate": "1/m", "mode": "", "expires": None}
+    snapshot._path = lambda fields: tmp_path / str(len(fields))
+    snapshot._path(tables.EARLIER_OVERRIDE_FIELDS).write_text(json.dumps([[], [row]]))
+    assert snapshot.load() == ([], [row])
