@@ -70,17 +70,12 @@ def closed_until(
     """The windows of a timed block.
 
     Those that apply afterwards are asked too, since one may stay full for longer. The quota of
-    zero keeps them from being charged.
+    zero keeps them from being charged, and its period of a second keeps it off their counters.
     """
-    periods = {window.period for window in windows}
-    return (
-        *(
-            replace(each, label=f"{each.name}/{format_duration(each.period // 1000)}")
-            for each in afterwards
-            if not each.watch and each.period not in periods
-        ),
-        *(each if each.quota else replace(each, until=end) for each in windows),
-    )
+    closed = replace(windows[0], quota=0, period=1000, label="", until=end)
+    later = (each for each in afterwards if not each.watch and each.prefix != closed.prefix)
+    labelled = (replace(w, label=f"{w.name}/{format_duration(w.period // 1000)}") for w in later)
+    return *labelled, closed
 
 
 def with_ends(results: Sequence[Result]) -> list[Result]:
