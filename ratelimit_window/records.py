@@ -1,13 +1,18 @@
 """What is kept about edits, beside the admin's own log. No request reads these tables."""
 
+import contextlib
 from typing import Any
 
 from django.db import models
 from django.db.models.signals import post_delete, pre_save
 from django.utils import timezone
 
+from .core import clock
+from .core.rates import parse_duration, parse_rates
 from .limits.definition import MAX_NAME
-from .models import Rule
+from .models import Override, Rule
+
+_DAY = 86_400
 
 
 class CommandEntry(models.Model):
@@ -51,7 +56,8 @@ class SavedForm(models.Model):
 class FormerName(models.Model):
     """A deleted or renamed rule, whose counters must not be taken for a limit in code."""
 
-    name = models.CharField(max_length=MAX_NAME, db_index=True)
+    name = models.CharField(max_length=MAX_NAME)
+    expires = models.BigIntegerField()  # milliseconds since the epoch, when no counter is left
 
     class Meta:
         default_permissions = ()
@@ -72,6 +78,18 @@ def _saving(instance: Rule, using: str, raw: bool, **kwargs: Any) -> None:
 
 
 def _deleted(instance: Rule, using: str, **kwargs: Any) -> None:
+    if instance.action != "limit":
+        return
+    seconds = [_DAY]
+    for text in (
+        instance.rate,
+        *Override.objects.using(using).filter(limit=instance.name).values_list("rate", flat=True),
+    ):
+        with contextlib.suppress(ValueError):
+            seconds += (rate.seconds for rate in parse_rates(text))
+    with contextlib.suppress(ValueError):
+        seconds.append(parse_duration(instance.ban))
     names = FormerName.objects.using(using)
-    if instance.action == "limit" and not names.filter(name=instance.name).exists():
-        names.create(name=instance.name)
+    names.filter(expires__lte=clock.now()).delete()
+    # A counter is kept for a little longer than its period.
+    names.create(name=instance.name, expires=clock.now() + 2000 * max(seconds))

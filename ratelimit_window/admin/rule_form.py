@@ -1,26 +1,19 @@
 """The form of a rule."""
 
-import re
 from functools import cached_property
-from ipaddress import ip_interface
 from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
-from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ..core import clock
-from ..core.addresses import parse_networks
 from ..models import Override, Rule, group_names, taken_names
 from ..operations import redundancy, sentences
 from ..operations.catalog import Catalog
-from ..rules.rule import moment
+from ..rules.rule import CompiledRule
 from ..rules.ruleset import EVERYONE
-from ..validation import for_field, labelled
+from ..validation import labelled
 from .editing import ConfirmingForm
-
-_MAX_PROBLEMS = 20
 
 
 class RuleForm(ConfirmingForm):
@@ -71,18 +64,11 @@ class RuleForm(ConfirmingForm):
         for name in "key", "cost", "count":
             if self.cleaned_data.get(name, 0) in ("", None):
                 self.cleaned_data[name] = getattr(Rule(), name)
-        data = self.cleaned_data
-        if data.get("ban") and data.get("action") in ("allow", "block"):
-            self.add_error("ban", gettext("Only a rule whose action is limit has a ban."))
-        if "expires" in self.changed_data and 0 < moment(data.get("expires")) <= clock.now():
-            self.add_error("expires", gettext("This time has passed."))
-        return data
+        return self.cleaned_data
 
     def _post_clean(self) -> None:
         if not self.errors:  # otherwise the model reports the same field again
             super()._post_clean()  # type: ignore[misc]
-        if "networks" in self.errors and (problems := _bad_lines(self.data.get("networks", ""))):
-            self.errors["networks"] = self.error_class(problems[:_MAX_PROBLEMS])
 
     def write(self, row: Rule) -> None:
         row.save()
@@ -102,7 +88,6 @@ class RuleForm(ConfirmingForm):
         return [
             *filter(None, [unknown]),
             *sentences.risks(rule, mode="enforce" if enforced else ""),
-            *_widened(self.instance.networks, self.before.get("networks", [])),
         ]
 
     @cached_property
@@ -121,7 +106,7 @@ class RuleForm(ConfirmingForm):
             "warnings": [*self.catalog.doubts(rule), *redundancy.hiding(ruleset, rule)],
         }
 
-    def _under_stored_name(self) -> Any:
+    def _under_stored_name(self) -> CompiledRule:
         """Until the rule is saved, that is the name that its overrides have."""
         return self.instance.compile(name=self.before.get("name", self.instance.name))
 
@@ -129,29 +114,3 @@ class RuleForm(ConfirmingForm):
 def overrides_of(names: list[str]) -> Any:
     """Where a limit in code or settings has the same name, the overrides are that limit's."""
     return Override.objects.filter(limit__in={*names} - taken_names())
-
-
-def _bad_lines(networks: str) -> list[str]:
-    problems = []
-    for line in networks.splitlines():
-        try:
-            with for_field("networks"):
-                parse_networks(line)
-        except ValidationError as error:
-            problems += error.messages
-    return problems
-
-
-def _widened(networks: str, stored: list[str]) -> list[str]:
-    """An address with bits beyond its prefix is often a typo, such as /2 for /24."""
-    found, known = [], set(stored)
-    for line in networks.splitlines():
-        if line in known:
-            continue
-        for word in re.findall(r"[^\s,;\ufeff]+", line.partition("#")[0]):
-            network = parse_networks(word)[0]
-            if ip_interface(word).ip != ip_interface(word).network.network_address:
-                said = gettext("%(typed)s means all of %(network)s, from %(first)s to %(last)s.")
-                parts = {"first": network[0], "last": network[-1]}
-                found.append(said % {"typed": word, "network": network, **parts})
-    return found[:_MAX_PROBLEMS]

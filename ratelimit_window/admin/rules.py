@@ -67,7 +67,11 @@ class RuleAdmin(Editor):
             holding = [
                 pk
                 for pk, networks in queryset.exclude(networks="").values_list("pk", "networks")
-                if any(a.version == b.version and a.overlaps(b) for a in _networks(networks) for b in wanted)
+                if any(
+                    a.version == b.version and a.overlaps(b)
+                    for a in _networks(networks)
+                    for b in wanted
+                )
             ]
             found |= queryset.filter(pk__in=holding)
         return found, duplicates

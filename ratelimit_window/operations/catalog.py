@@ -82,7 +82,8 @@ class Catalog:
             names = apps.get_model("ratelimit_window", "FormerName").objects
             alias = router.db_for_write(apps.get_model("ratelimit_window", "Rule"))
             with contextlib.suppress(DatabaseError), transaction.atomic(alias):
-                return set(names.using(alias).values_list("name", flat=True))
+                recent = names.using(alias).filter(expires__gt=clock.now())
+                return set(recent.values_list("name", flat=True))
         return set()
 
     @cached_property

@@ -107,7 +107,13 @@ def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
     pardoned = plan.spared and Decision.of(results).refused
     decision = Decision.of([] if pardoned else [*results, *_peek(plan.of_view)])
     otherwise = (
-        "editor" if pardoned else "allowed" if plan.allowed_by else "blocked" if plan.blocked else ""
+        "editor"
+        if pardoned
+        else "allowed"
+        if plan.allowed_by
+        else "blocked"
+        if plan.blocked
+        else ""
     )
 
     findings = []
