@@ -57,7 +57,6 @@ class OverrideForm(ConfirmingForm):
         super().__init__(*args, **kwargs)
         self.catalog = Catalog()
         self._stored = self.instance.limit, self.instance.client
-        self._seconds = 0
         self._passed_on = self.initial.get("client", "")
         self._shown = _editable(
             self._passed_on, self.catalog.limits.get(self.initial.get("limit", ""))
@@ -89,7 +88,7 @@ class OverrideForm(ConfirmingForm):
                 with for_field("duration"):
                     if data["expires"] and "expires" in self.changed_data:
                         raise ValidationError(gettext("Give a duration or a time, not both."))
-                    self._seconds = parse_typed_duration(data["duration"])
+                    data["expires"] = steering.after(parse_typed_duration(data["duration"]))
         return data
 
     def _client(self, limit: str, typed: str) -> str:
@@ -108,8 +107,6 @@ class OverrideForm(ConfirmingForm):
         if self.errors:
             return
         super()._post_clean()  # type: ignore[misc]
-        if self._seconds:  # not in `cleaned_data`, which must be the same when it is confirmed
-            self.instance.expires = steering.after(self._seconds)
         try:
             steering.check_fits(self.catalog, self.instance)
         except ValidationError as error:
@@ -125,6 +122,10 @@ class OverrideForm(ConfirmingForm):
                 )
                 said = gettext("Such an override already exists."), page, gettext("Edit that one.")
                 self.add_error(None, format_html('{} <a href="{}">{}</a>', *said))
+
+    def write(self, row: Override) -> None:
+        row.conflicts().delete()  # validation has made sure that they have expired
+        super().write(row)
 
     def find_risks(self) -> list[str]:
         override = self.instance.compile()
@@ -156,7 +157,6 @@ class OverrideAdmin(Editor):
     )
 
     def save_model(self, request: HttpRequest, obj: Override, form: Any, change: bool) -> None:
-        obj.conflicts().delete()  # the form has made sure that they have expired
         super().save_model(request, obj, form, change)
         for note in notes.on_override(form.catalog, obj):
             messages.warning(request, note)
