@@ -16,7 +16,15 @@ from .matcher import Matcher
 from .overrides import EVERYONE, CompiledOverride, Overrides, Row, apply
 from .rule import DATABASE, SETTINGS, CompiledRule
 
-__all__ = ["EVERYONE", "CompiledOverride", "RuleSet", "Ruling", "compile_rule", "settings_rules"]
+__all__ = [
+    "EVERYONE",
+    "CompiledOverride",
+    "Row",
+    "RuleSet",
+    "Ruling",
+    "compile_rule",
+    "settings_rules",
+]
 
 # The allow rule that wins, if any; the block rules, each with its mode; the limits.
 Ruling = tuple[CompiledRule | None, list[tuple[CompiledRule, str]], list[Definition]]
