@@ -150,11 +150,14 @@ class OverrideAdmin(Editor):
     list_filter = ("mode",)
     search_fields = ("limit", "group", "reason")
     search_help_text = _("A limit, a group, a reason, an address, a username or a digest.")
-    fieldsets = (
-        (None, {"fields": ("limit", "client", "group")}),
-        (_("Instead"), {"fields": ("rate", "mode")}),
-        (_("Why, and for how long"), {"fields": ("reason", "duration", "expires")}),
-    )
+
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        duration = ["duration"] if not obj or self.has_change_permission(request, obj) else []
+        return (
+            (None, {"fields": ("limit", "client", "group")}),
+            (_("Instead"), {"fields": ("rate", "mode")}),
+            (_("Why, and for how long"), {"fields": ("reason", *duration, "expires")}),
+        )
 
     def save_model(self, request: HttpRequest, obj: Override, form: Any, change: bool) -> None:
         super().save_model(request, obj, form, change)

@@ -7,7 +7,7 @@ from django.core.exceptions import ValidationError
 from ratelimit_window import Limit
 from ratelimit_window.models import Override, Rule
 from ratelimit_window.operations.steering import after
-from tests.support.admin import APP, RULE
+from tests.support.admin import APP, RULE, staff
 
 pytestmark = pytest.mark.django_db
 
@@ -92,3 +92,9 @@ def test_a_stored_rule_with_those_slips_can_still_be_edited():
     rule.expires = after(-600)
     with pytest.raises(ValidationError, match="has passed"):
         rule.full_clean()
+
+
+def test_someone_who_may_only_view_can_open_an_override():
+    override = Override.objects.create(limit="a", group="pro", rate="30/m")
+    page = staff("view_override").get(f"{APP}override/{override.pk}/change/").text
+    assert ("30/m" in page, "Lasts for" in page) == (True, False)

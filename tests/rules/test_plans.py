@@ -195,7 +195,7 @@ def test_changes_by_command_are_in_the_history(traffic, tmp_path, monkeypatch):
     command("set", "a", "--rate", "6/m")
     command("import", tmp_path / "file", "--dry-run")
     command("import", tmp_path / "file")
-    said = [entry.get_change_message for entry in history.of(Override.objects.get())]
+    said = [entry.get_change_message() for entry in history.of(Override.objects.get())]
     assert said[1:] == ['rate: "5/m" → "6/m"', 'rate: "6/m" → "5/m"']
     recorded = []
     monkeypatch.setattr(
