@@ -81,10 +81,8 @@ def _deleted(instance: Rule, using: str, **kwargs: Any) -> None:
     if instance.action != "limit":
         return
     seconds = [_DAY]
-    for text in (
-        instance.rate,
-        *Override.objects.using(using).filter(limit=instance.name).values_list("rate", flat=True),
-    ):
+    overrides = Override.objects.using(using).filter(limit=instance.name)
+    for text in instance.rate, *overrides.values_list("rate", flat=True):
         with contextlib.suppress(ValueError):
             seconds += (rate.seconds for rate in parse_rates(text))
     with contextlib.suppress(ValueError):

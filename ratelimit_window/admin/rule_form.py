@@ -108,7 +108,8 @@ class RuleForm(ConfirmingForm):
 
     def _under_stored_name(self) -> CompiledRule:
         """Until the rule is saved, that is the name that its overrides have."""
-        return self.instance.compile(name=self.before.get("name", self.instance.name))
+        row: Rule = self.instance
+        return row.compile(name=self.before.get("name", row.name))
 
 
 def overrides_of(names: list[str]) -> Any:

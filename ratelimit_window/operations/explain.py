@@ -104,7 +104,8 @@ def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
     ruleset = catalog.ruleset
     plan = planning.plan(ruleset, request)
     results = [*plan.blocks, *_peek(plan.of_rules)]
-    pardoned = plan.spared and Decision.of(results).refused
+    by_rules = Decision.of(results)
+    pardoned = plan.spared and by_rules.refused
     decision = Decision.of([] if pardoned else [*results, *_peek(plan.of_view)])
     stops = {"editor": pardoned, "allowed": plan.allowed_by, "blocked": plan.blocked, "off": True}
     otherwise = next(reason for reason, holds in stops.items() if holds)
@@ -129,6 +130,8 @@ def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
             why = " ".join([why, *(() if reason else overrides)])
             findings.append(Finding(limit.name, limit.source, False, why))
     findings.sort(key=lambda finding: (not finding.full, not finding.applies))
+    if by_rules.refused and not pardoned:  # the request would never reach the view's limits
+        decision = by_rules
     status, retry_after = responses.outcome(decision) if decision.refused else (200, None)
     outcome = _outcome(decision, plan.allowed_by, status)
     if pardoned:

@@ -48,7 +48,7 @@ def plan(ruleset: RuleSet, request: HttpRequest) -> Plan:
         exempted=[rule for rule in matched if rule not in rules],
         allowed_by=allowed_by,
         spared=exemptions.on_admin_page(request) and exemptions.is_editor(request),
-        blocks=blocked(request, blocks),
+        blocks=blocked(request, blocks, ruleset),
         on_view=list(dict.fromkeys(limits_of(match.func, request.method) if match else ())),
     )
 

@@ -67,7 +67,7 @@ def test_a_drastic_rule_needs_confirming(admin_client, fields, risk):
     asked = admin_client.post(f"{APP}rule/add/", RULE | fields)
     assert risk in asked.text
     yes = RULE | fields | {"_confirm": confirmation(asked)}
-    admin_client.post(f"{APP}rule/add/", yes | {"path": "/other"})
+    admin_client.post(f"{APP}rule/add/", yes | {"path": "/admin/*"})
     assert not Rule.objects.exists()
     assert admin_client.post(f"{APP}rule/add/", yes).status_code == 302
 
