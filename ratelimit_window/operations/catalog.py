@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
+from urllib.parse import unquote
 
 from django.apps import apps
+from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
 from django.db import Error as DatabaseError
 from django.db import router, transaction
@@ -23,10 +25,10 @@ from ..engine import arrivals, process
 from ..limits.definition import Definition
 from ..limits.keys import Part, any_value
 from ..limits.registry import limits_in_code
-from ..request import clients
+from ..request import clients, users
 from ..rules import tables
 from ..rules.rule import DATABASE, SETTINGS, CompiledRule
-from ..rules.ruleset import EVERYONE, CompiledOverride, RuleSet
+from ..rules.ruleset import EVERYONE, CompiledOverride, RuleSet, Terms
 from ..stores.base import Counter, StoreError
 from ..validation import check_name, invalid
 from . import redundancy
@@ -62,6 +64,7 @@ class Catalog:
             )
             self.problem = said % error
         self.ruleset = RuleSet(*rows)
+        self._visitors: dict[str, users.Visitor] = {}
         self.limits = limits_in_code()
         self.limits.update((name, rule.limit) for name, rule in self.ruleset.rules.items())
 
@@ -127,26 +130,43 @@ class Catalog:
         rules = self.ruleset.rules
         return [v for k, v in self.limits.items() if k not in rules or rules[k].action == "limit"]
 
+    def terms(self, limit: Definition, client: str) -> Terms:
+        """`RuleSet.terms` without a request. A client that is a user brings its groups."""
+        return self.ruleset.terms(limit, client, self._visitor(limit.name, client))
+
+    def _visitor(self, name: str, client: str) -> users.Visitor | None:
+        if name not in self.ruleset.by_group or not apps.is_installed("django.contrib.auth"):
+            return None
+        part = next(filter(clients.is_user, client.split(clients.SEPARATOR)), "")
+        if part and part not in self._visitors:
+            user = None
+            with contextlib.suppress(ValidationError, ValueError, OverflowError):
+                pk = unquote(part.removeprefix(clients.USER))
+                user = get_user_model()._default_manager.filter(pk=pk).first()
+            self._visitors[part] = users.Visitor(user)
+        return self._visitors.get(part)
+
     def windows(self, limit: Definition, client: str) -> tuple[Window, ...]:
         """The windows in force, as far as they can be known without a request."""
-        rates, mode = self.ruleset.terms(limit, client)
+        rates, mode = self.terms(limit, client)
         return limit.windows_for(rates or limit.rates, "enforce" if mode == "off" else mode)
 
     def blocking_override(self, name: str, client: str) -> CompiledOverride | None:
         """The override that enforces a quota of zero on the client, if one does."""
-        rated = [each for each in self.ruleset.in_force(name, client) if each.rates]
+        in_force = self.ruleset.in_force(name, client, self._visitor(name, client))
+        rated = [each for each in in_force if each.rates]
         if not rated or all(rate.quota for rate in rated[-1].rates):
             return None
         limit = self.limits.get(name)
-        enforced = not limit or (limit.block and self.ruleset.terms(limit, client)[1] == "enforce")
+        enforced = not limit or (limit.block and self.terms(limit, client)[1] == "enforce")
         return rated[-1] if enforced else None
 
     def lowest_blocking_count(self, name: str) -> int:
         """The lowest count at which any client of this limit could be refused."""
-        limit, overrides = self.limits.get(name), self.ruleset.overrides.get(name, {})
+        limit = self.limits.get(name)
         rates = [
             limit.rates if limit else (),
-            *(each.rates for layers in overrides.values() for each in layers),
+            *(each.rates for layers in self._layers(name).values() for each in layers),
         ]
         quota = min((rate.quota for each in rates for rate in each), default=MAX_QUOTA)
         return quota - (limit.cost if limit else 1) + 1
@@ -171,7 +191,7 @@ class Catalog:
         remarks = [self._overridden(limit, defined), _schedule(rule) if rule else ""]
         if not limit.block:
             remarks.append(gettext("block=False: only the view can refuse"))
-        by_client = self.ruleset.overrides.get(limit.name, {})
+        by_client = self._layers(limit.name)
         return Entry(
             name=limit.name,
             source=limit.source,
@@ -185,6 +205,9 @@ class Catalog:
                 any(each.in_force() for each in layers) for who, layers in by_client.items() if who
             ),
         )
+
+    def _layers(self, name: str) -> dict[str, list[CompiledOverride]]:
+        return self.ruleset.overrides.get(name) or {}
 
     def _warnings(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = defaultdict(list)

@@ -4,6 +4,7 @@ import pytest
 from django.contrib.auth.models import Group, User
 
 from ratelimit_window.models import Override, Rule
+from ratelimit_window.operations import counters
 from ratelimit_window.operations.catalog import Catalog
 from tests.support.admin import APP, RULE
 from tests.support.calls import statuses
@@ -68,6 +69,17 @@ def test_deleting_a_rule_lists_its_overrides_and_removes_them(admin_client, bulk
     assert "Override: r (192.0.2.1)" in asked.text
     admin_client.post(page, chosen | {"post": "yes"})
     assert (list(Rule.objects.all()), list(Override.objects.all())) == ([], [other])
+
+
+def test_a_members_counter_is_shown_under_the_groups_override(client):
+    user = User.objects.create(username="ann")
+    user.groups.add(Group.objects.create(name="pro"))
+    Rule.objects.create(**PING | {"rate": "3/m", "key": "user"})
+    Override.objects.create(limit="r", group="pro", rate="10/m")
+    client.force_login(user)
+    assert statuses("/ping/", 4, client) == [200] * 4
+    (row,) = counters.top(Catalog(), 5).rows
+    assert (row.rate, row.blocked) == ("10/m", False)
 
 
 def test_a_rule_whose_group_is_gone_is_marked(admin_client):
