@@ -2,6 +2,7 @@
 
 import copy
 import secrets
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -95,11 +96,11 @@ class Editor(admin.ModelAdmin):  # type: ignore[type-arg]
         return rows.select_for_update() if editing else rows
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        with in_turn(request):
+        with in_turn() if request.method == "POST" else nullcontext():
             return once(request, partial(super().changeform_view, request, *args, **kwargs))
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
-        with in_turn(request):
+        with in_turn() if request.method == "POST" else nullcontext():
             return super().changelist_view(request, extra_context)
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
@@ -140,7 +141,7 @@ class Editor(admin.ModelAdmin):  # type: ignore[type-arg]
         queryset.delete()
 
     def delete_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> Any:
-        with in_turn(request):
+        with in_turn():  # even to show the page, the deletion is tried
             row = self.get_object(request, unquote(object_id))
             if row and self.has_delete_permission(request, row):  # noqa: SIM102
                 if question := self._ask_to_delete(request, self.model.objects.filter(pk=row.pk)):

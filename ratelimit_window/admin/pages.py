@@ -61,7 +61,7 @@ class LimitsPage(Page):
         catalog = Catalog()
         catalog.discover_all()
         rules = dict(Rule.objects.values_list("name", "pk"))
-        for_everyone = Override.objects.filter(client=EVERYONE).order_by(
+        for_everyone = Override.objects.filter(client=EVERYONE, group="").order_by(
             F("expires").asc(nulls_first=True)
         )
         overrides = {each.limit: each.pk for each in for_everyone if not each.expired}

@@ -23,11 +23,8 @@ def digest(value: object, size: int = 8) -> str:
 
 
 @contextlib.contextmanager
-def in_turn(request: HttpRequest) -> Iterator[None]:
+def in_turn() -> Iterator[None]:
     """Hold other edits back, so that what this one has checked is still true when it commits."""
-    if request.method != "POST":
-        yield
-        return
     with transaction.atomic(router.db_for_write(ContentType)):
         # A rule that is being added has no row to lock, but its content type has. SQLite has no
         # row locks, and waits for its turn only if a transaction begins with a write.

@@ -82,6 +82,13 @@ def test_a_members_counter_is_shown_under_the_groups_override(client):
     assert (row.rate, row.blocked) == ("10/m", False)
 
 
+def test_limits_does_not_take_a_groups_override_for_everyones(admin_client):
+    Rule.objects.create(**PING)
+    Override.objects.create(limit="r", group="pro", rate="10/m")
+    ((entry, _, override),) = admin_client.get(f"{APP}limits/").context["rows"]
+    assert (entry.rate, override) == ("5/m", None)
+
+
 def test_a_rule_whose_group_is_gone_is_marked(admin_client):
     group = Group.objects.create(name="pro")
     rule = Rule.objects.create(**PING, group="pro")

@@ -24,12 +24,15 @@ class Replica:
         return "lagging" if model in (Rule, Override) else None
 
 
-def test_there_are_three_tables_and_no_missing_migration():
+def test_these_are_the_tables_and_no_migration_is_missing():
     models = apps.get_app_config("ratelimit_window").get_models()
     assert [each.__name__ for each in models if not each._meta.proxy] == [
         "Rule",
         "Override",
         "Counter",
+        "CommandEntry",
+        "SavedForm",
+        "FormerName",
     ]
     call_command("makemigrations", "--check", "--dry-run", verbosity=0)
 
