@@ -1,9 +1,9 @@
 """`Limit`: a limit that code asks for itself, in a view, a task, a consumer or a script."""
 
+import contextlib
 import math
 from collections.abc import Iterable
 from datetime import timedelta
-from numbers import Number
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -84,8 +84,13 @@ class Limit:
         """Forget the client's hits and ban. Raises StoreError if the store is down."""
         own, limit = process.ready.get(process.mark[0]) or process.get(), self._limit
         ruleset, request = own.loader.ruleset, _as_request(client)
-        every = [limit.key.client(request, None)] if request else self._spellings(ruleset, client)
-        visitor = request or self._visitor(ruleset, client)
+        every = (
+            [limit.key.client(request, None)]
+            if request is not None
+            else self._spellings(ruleset, client)
+        )
+        visitor = self._visitor(ruleset, client) if request is None else request
+        every += [clients.combine([who, side]) for who in every for side in clients.APART]
         own.store.reset(
             [
                 (window, who)
@@ -101,7 +106,7 @@ class Limit:
         self, ruleset: RuleSet, client: object, cost: float, any_spelling: bool = False
     ) -> list[Charge]:
         limit, units = self._limit, 1 if cost == 1 else _units(cost)
-        if request := _as_request(client):
+        if (request := _as_request(client)) is not None:
             charges = [] if _is_exempt(request) else charges_for(request, (limit,), None, ruleset)
             return [(window, who, units) for window, who, _ in charges]
         every = self._spellings(ruleset, client) if any_spelling else [_client(limit.key, client)]
@@ -115,7 +120,7 @@ class Limit:
     ) -> list[Charge]:
         ruleset = own.loader.ruleset
         if self.name in ruleset.by_group or (
-            _as_request(client) and may_block(client, (self._limit,), (), ruleset)
+            _as_request(client) is not None and may_block(client, (self._limit,), (), ruleset)
         ):
             return await sync_to_async(self._charges)(ruleset, client, cost, any_spelling)
         return self._charges(ruleset, client, cost, any_spelling)
@@ -142,7 +147,7 @@ _BY_ADDRESS = Key("ip")
 
 
 def _as_request(client: object) -> Any:
-    return client if hasattr(client, "META") else None
+    return client if hasattr(client, "META") and hasattr(client, "method") else None
 
 
 def _is_exempt(request: Any) -> bool:
@@ -161,6 +166,7 @@ def _client(key: Key, value: object) -> str:
 
 
 def _units(cost: Any) -> int:
-    if not isinstance(cost, Number) or not cost >= 0:  # type: ignore[operator]
-        raise ValueError(f"cost: {cost!r} is not a number of 0 or more.")
-    return math.ceil(min(cost, MAX_QUOTA + 1))  # type: ignore[call-overload, no-any-return]
+    with contextlib.suppress(TypeError, ArithmeticError):
+        if cost >= 0:
+            return math.ceil(min(cost, MAX_QUOTA + 1))  # type: ignore[no-any-return]
+    raise ValueError(f"cost: {cost!r} is not a number of 0 or more.")

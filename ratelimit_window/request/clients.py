@@ -26,7 +26,7 @@ from .. import conf
 from ..core.addresses import UNKNOWN, address_client, parse_address
 
 GLOBAL = "global"
-PREFLIGHT, REDIRECT = "preflight", "redirect"
+APART = PREFLIGHT, REDIRECT = "preflight", "redirect"  # requests with a quota of their own
 USER = "user:"
 SECRET = "#"
 REVEALED = "="

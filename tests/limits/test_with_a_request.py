@@ -1,6 +1,7 @@
 """`Limit`, given a request or a value that a view's key has seen."""
 
 import asyncio
+from decimal import Decimal
 
 import pytest
 from django.contrib.auth.models import AnonymousUser, User
@@ -86,7 +87,7 @@ def test_a_client_that_cannot_be_told_apart_is_an_error(client):
         Limit("1/h", name="a").hit(client)
 
 
-@pytest.mark.parametrize("cost", [-400, -0.5, float("nan"), "2", None])
+@pytest.mark.parametrize("cost", [-400, -0.5, float("nan"), "2", None, Decimal("NaN"), 1j])
 def test_a_cost_that_is_negative_or_no_number_is_an_error(cost):
     with pytest.raises(ValueError, match="cost: "):
         Limit("9/h", name="a").hit("x", cost)
