@@ -168,5 +168,5 @@ def _client(key: Key, value: object) -> str:
 def _units(cost: Any) -> int:
     with contextlib.suppress(TypeError, ArithmeticError):
         if cost >= 0:
-            return math.ceil(min(cost, MAX_QUOTA + 1))  # type: ignore[no-any-return]
+            return math.ceil(min(cost, MAX_QUOTA + 1))
     raise ValueError(f"cost: {cost!r} is not a number of 0 or more.")

@@ -138,7 +138,7 @@ class OverrideForm(ConfirmingForm):
             return []
         rule = self.catalog.ruleset.rules.get(self.instance.limit)
         if rule and override.mode == "enforce" and not override.rates:
-            return sentences.risks(rule, self.request, "enforce")
+            return sentences.risks(rule, "enforce")
         if override.mode in ("", "enforce") and any(not rate.quota for rate in override.rates):
             return [gettext("It refuses every request that it matches.")]
         return []

@@ -62,7 +62,7 @@ def overridden(
     return found
 
 
-def risks(rule: CompiledRule, editor: HttpRequest | None = None, mode: str = "") -> list[str]:
+def risks(rule: CompiledRule, mode: str = "") -> list[str]:
     """Why a person should confirm the rule before it is saved, or put in this mode."""
     if (mode or rule.limit.mode) != "enforce" or rule.inactive_reason() == "expires":
         return []

@@ -80,7 +80,11 @@ def test_a_field_that_sometimes_arrives_is_not_reported(serve, caplog):
 def test_check_reports_a_user_key_when_nothing_signs_anyone_in(settings, serve, configure):
     serve(a=ratelimit("9/h", key="user", name="on-view")(ok))
     assert not problems()
-    settings.MIDDLEWARE = [each for each in settings.MIDDLEWARE if ".auth." not in each]
+    settings.MIDDLEWARE = [
+        each
+        for each in settings.MIDDLEWARE
+        if each.startswith("django.contrib.sess") or "ratelimit" in each
+    ]
     assert "'on-view'" in problems()["W016"]
     configure(LIMITS=[{"name": "in-settings", "rate": "1/h", "key": "user"}])
     assert "'in-settings'" in problems()["W016"]
