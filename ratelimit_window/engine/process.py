@@ -60,9 +60,13 @@ class Limiter:
         """The lock also makes an exiting process wait for totals that are on their way."""
         with self._flushing:
             mismatches.review()
-            with contextlib.suppress(StoreError), self.store.bookkeeping() as primary:
-                self.totals.flush(primary)
-                self.totals.flush_observations(primary)
+            try:
+                with self.store.bookkeeping() as primary:
+                    self.totals.flush(primary)
+                    self.totals.flush_gaps(primary)
+                    self.totals.flush_observations(primary)
+            except StoreError:
+                self.totals.note_gap()
             with contextlib.suppress(StoreError):
                 self.store.flush()
 

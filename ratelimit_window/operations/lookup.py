@@ -67,6 +67,19 @@ def redact(text: str, found: Iterable[str]) -> str:
     return _JOINER.join(map(hide, [text] if _meanings(text) & shown else text.split(_JOINER, 5)))
 
 
+def as_typed(shown: str, text: str) -> str:
+    """Put the text of a search in place of its digests, for the operator who typed it."""
+    if not (text and clients.DIGEST.search(shown)):
+        return shown
+    typed = {
+        meaning: part
+        for part in (*text.split(_JOINER, 5), text)
+        if not clients.DIGEST.match(part)
+        for meaning in _values(part)
+    }
+    return clients.DIGEST.sub(lambda found: clients.printable(typed.get(found[0], found[0])), shown)
+
+
 def client_for(key: Key, text: str, known: Sequence[str] = ()) -> str:
     """The client that the text means under this key. Raises ValidationError if there is none.
 
@@ -147,12 +160,15 @@ def _user(name: str) -> str:
     return clients.of_user(get_user(name).pk)
 
 
+def _values(text: str) -> set[str]:
+    spellings = text, clients.normalise(text), clients.normalise_argument(text)
+    return {clients.of_value(value, reveal) for value in spellings for reveal in (True, False)}
+
+
 def _meanings(text: str) -> set[str]:
     if (words := text.split()) and all(map(clients.DIGEST.fullmatch, words)):  # from `redact`
         return set(words)
-    spellings = text, clients.normalise(text), clients.normalise_argument(text)
-    found = {clients.of_value(value, reveal) for value in spellings for reveal in (True, False)}
-    found |= instances.find(text, ())
+    found = _values(text) | instances.find(text, ())
     if clients.is_client(text):
         found.add(text)
     if address := clients.of_address(text):
