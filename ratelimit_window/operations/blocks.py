@@ -1,0 +1,95 @@
+"""Who is shut out whatever their counts: by a block rule for an address, or by a rate of zero."""
+
+from typing import NamedTuple
+
+from django.db import router, transaction
+
+from ..models import Override, Rule
+from ..request import clients
+from ..rules.rule import CompiledRule
+from .catalog import Catalog
+
+_PREFIX = "block-"  # of the rules that `steering.block_address` makes
+
+
+class Block(NamedTuple):
+    name: str  # of the rule, or of the limit that is overridden
+    client: str  # as stored; for a rule, its networks
+    site_wide: bool
+    expires: int  # 0: never
+
+
+def in_force(catalog: Catalog) -> list[Block]:
+    """Those that end last come first."""
+    found = [
+        Block(rule.name, ", ".join(map(str, rule.networks)), True, rule.expires)
+        for rule in catalog.ruleset.rules.values()
+        if is_listed(rule) and catalog.entry(rule.limit).mode == "enforce"
+    ]
+    for name, by_client in catalog.ruleset.overrides.items():
+        for client, own in by_client.items():
+            if client and (override := catalog.blocking_override(name, client)) in own:
+                found.append(Block(name, client, False, override.expires if override else 0))
+    return sorted(found, key=lambda each: (-_end(each), each))
+
+
+def on(catalog: Catalog, limit: str, client: str) -> Block | None:
+    """The longest block that keeps this client from this limit."""
+    found = []
+    if override := catalog.blocking_override(limit, client):
+        found.append(Block(limit, client, False, override.expires))
+    for part in client.split(clients.SEPARATOR):
+        rules = [
+            rule
+            for rule in catalog.ruleset.matcher.for_address(clients.address_in(part))
+            if _only_networks(rule)
+            and not rule.inactive_reason()
+            and catalog.ruleset.terms(rule.limit, part)[1] == "enforce"
+        ]
+        if any(rule.action == "allow" for rule in rules):
+            continue
+        found += (Block(r.name, part, True, r.expires) for r in rules if r.action == "block")
+    return max(found, key=_end, default=None)
+
+
+def is_listed(rule: CompiledRule) -> bool:
+    """A rule that shuts addresses out of the whole site is shown as a block, not as a limit."""
+    return rule.action == "block" and _only_networks(rule)
+
+
+def can_lift(block: Block) -> bool:
+    """Whoever may block may undo the kind of block that they can make, and no other rule."""
+    if block.site_wide:
+        return bool(block.expires and block.name.startswith(_PREFIX))
+    return bool(block.expires) and clients.is_client(block.client)
+
+
+def rows(blocks: list[Block]) -> dict[Block, Rule | Override]:
+    """The row behind each block. One from the settings has none."""
+    rules = Rule.objects.filter(name__in=[each.name for each in blocks if each.site_wide])
+    overrides = Override.objects.filter(client__in=[x.client for x in blocks if not x.site_wide])
+    by_name = {rule.name: rule for rule in rules}
+    by_client = {(each.limit, each.client, bool(each.expires)): each for each in overrides}
+    found = {
+        each: by_name.get(each.name)
+        if each.site_wide
+        else by_client.get((each.name, each.client, bool(each.expires)))
+        for each in blocks
+    }
+    return {block: row for block, row in found.items() if row}
+
+
+def lift(row: Rule | Override) -> None:
+    with transaction.atomic(router.db_for_write(Rule)):
+        if isinstance(row, Rule):
+            Override.objects.filter(limit=row.name).delete()
+        type(row).objects.filter(pk=row.pk).delete()
+
+
+def _only_networks(rule: CompiledRule) -> bool:
+    others = rule.path, rule.url_name, rule.methods, rule.host, rule.asks_user
+    return bool(rule.networks) and not any(others)
+
+
+def _end(block: Block) -> float:
+    return block.expires or float("inf")
