@@ -3,9 +3,6 @@
 from hashlib import blake2b
 from typing import Any
 
-from django.contrib.admin.models import LogEntry
-from django.contrib.admin.options import get_content_type_for_model
-from django.db.models import Q
 from django.http import HttpRequest
 
 from ..core import clock
@@ -14,7 +11,16 @@ from ..core.rates import format_wait
 from ..engine import process
 from ..engine.decision import whole_seconds
 from ..models import Override, Rule
-from ..operations import activity, blocks, counters, instances, lookup, notes, proxy_notices
+from ..operations import (
+    activity,
+    blocks,
+    counters,
+    history,
+    instances,
+    lookup,
+    notes,
+    proxy_notices,
+)
 from ..operations.blocks import Block
 from ..operations.catalog import Catalog, when
 from ..request import proxies
@@ -112,7 +118,6 @@ def _blocks(catalog: Catalog, limit: str | None, search: str, every: bool) -> di
     if not shown:
         return {}
     rows, called = blocks.rows(shown), names([each.client for each in shown], search)
-    authors = _authors(list(rows.values()))
     refused = activity.refusals([(x.name, "" if x.site_wide else x.client) for x in shown])
     return {
         "blocks": [
@@ -120,7 +125,7 @@ def _blocks(catalog: Catalog, limit: str | None, search: str, every: bool) -> di
                 "id": _id(block.name, block.client),
                 "who": called[block.client],
                 "row": rows.get(block),
-                "author": authors.get(rows.get(block)),
+                "author": _author(rows.get(block)),
                 "refused": number,
                 **_terms(block),
             }
@@ -140,16 +145,12 @@ def _terms(block: Block) -> dict[str, Any]:
     }
 
 
-def _authors(rows: list[Rule | Override]) -> dict[Rule | Override | None, str]:
-    """Who last changed each row, according to the admin's history."""
-    by_key = {(get_content_type_for_model(row).pk, str(row.pk)): row for row in rows}
-    wanted = Q(content_type__in={kind for kind, _ in by_key}, object_id__in={x for _, x in by_key})
-    entries = LogEntry.objects.filter(wanted).select_related("user").order_by("action_time", "pk")
-    return {
-        by_key[key]: entry.user.get_username()
-        for entry in entries
-        if (key := (entry.content_type_id, entry.object_id)) in by_key
-    }
+def _author(row: Rule | Override | None) -> str:
+    """Who last changed the row, according to its history."""
+    for entry in history.of(row)[-1:] if row else ():
+        user = entry.user
+        return str(user["get_username"] if isinstance(user, dict) else user.get_username())
+    return ""
 
 
 def _id(*parts: object) -> str:

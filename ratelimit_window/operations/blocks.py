@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from django.db import router, transaction
 
+from ..core.addresses import Network
 from ..models import Override, Rule
 from ..request import clients
 from ..rules.rule import CompiledRule
@@ -22,14 +23,15 @@ class Block(NamedTuple):
 def in_force(catalog: Catalog) -> list[Block]:
     """Those that end last come first."""
     found = [
-        Block(rule.name, ", ".join(map(str, rule.networks)), True, rule.expires)
+        Block(rule.name, ", ".join(map(_short, rule.networks)), True, rule.expires)
         for rule in catalog.ruleset.rules.values()
         if is_listed(rule) and catalog.entry(rule.limit).mode == "enforce"
     ]
     for name, by_client in catalog.ruleset.overrides.items():
         for client, own in by_client.items():
-            if client and (override := catalog.blocking_override(name, client)) in own:
-                found.append(Block(name, client, False, override.expires if override else 0))
+            override = own[0].client and catalog.blocking_override(name, client)
+            if override and override in own:
+                found.append(Block(name, client, False, override.expires))
     return sorted(found, key=lambda each: (-_end(each), each))
 
 
@@ -37,14 +39,14 @@ def on(catalog: Catalog, limit: str, client: str) -> Block | None:
     """The longest block that keeps this client from this limit."""
     found = []
     if override := catalog.blocking_override(limit, client):
-        found.append(Block(limit, client, False, override.expires))
+        found.append(Block(limit, override.client, False, override.expires))
     for part in client.split(clients.SEPARATOR):
         rules = [
             rule
             for rule in catalog.ruleset.matcher.for_address(clients.address_in(part))
             if _only_networks(rule)
             and not rule.inactive_reason()
-            and catalog.ruleset.terms(rule.limit, part)[1] == "enforce"
+            and catalog.terms(rule.limit, part)[1] == "enforce"
         ]
         if any(rule.action == "allow" for rule in rules):
             continue
@@ -61,7 +63,7 @@ def can_lift(block: Block) -> bool:
     """Whoever may block may undo the kind of block that they can make, and no other rule."""
     if block.site_wide:
         return bool(block.expires and block.name.startswith(_PREFIX))
-    return bool(block.expires) and clients.is_client(block.client)
+    return bool(block.expires and block.client) and clients.is_client(block.client)
 
 
 def rows(blocks: list[Block]) -> dict[Block, Rule | Override]:
@@ -89,6 +91,10 @@ def lift(row: Rule | Override) -> None:
 def _only_networks(rule: CompiledRule) -> bool:
     others = rule.path, rule.url_name, rule.methods, rule.host, rule.asks_user
     return bool(rule.networks) and not any(others)
+
+
+def _short(network: Network) -> str:
+    return str(network.network_address if network.num_addresses == 1 else network)
 
 
 def _end(block: Block) -> float:

@@ -19,7 +19,7 @@ from ..engine.decision import whole_seconds
 from ..engine.metrics import batches
 from ..request import clients
 from ..stores.base import Counter, StoreError
-from . import instances
+from . import blocks, instances
 from .catalog import Catalog
 from .lookup import Search, usernames
 
@@ -172,7 +172,7 @@ def _under_current_terms(catalog: Catalog, counters: list[Counter]) -> list[Coun
             same.append(counter._replace(quota=0, wait=wait))
         elif limit and window and (window.quota != counter.quota or limit.cost > 1):
             changed.append((window, counter.client, limit.cost))
-        elif window or not limit or not catalog.ruleset.terms(limit, counter.client)[0]:
+        elif window or not limit or not catalog.terms(limit, counter.client)[0]:
             same.append(counter)  # otherwise an override has replaced this period
     return same + _peek(changed)
 
@@ -186,6 +186,11 @@ def _usage(
 ) -> Usage:
     limit = catalog.limits.get(counter.name)
     users = (names.get(part) for part in counter.client.split(clients.SEPARATOR))
+    wait, mode = counter.wait, catalog.terms(limit, counter.client)[1] if limit else "enforce"
+    block = blocks.on(catalog, counter.name, counter.client)
+    if block and block.site_wide and wait != NEVER:
+        wait = max(block.expires - clock.now(), wait, 1) if block.expires else NEVER
+        mode = "enforce"
     return Usage(
         limit=counter.name,
         client=instances.display(counter.client, shown),
@@ -195,7 +200,7 @@ def _usage(
         quota=counter.quota,
         period=counter.period // 1000,
         rate=str(Rate(counter.quota, counter.period // 1000)),
-        mode=catalog.ruleset.terms(limit, counter.client)[1] if limit else "enforce",
-        blocked=counter.wait != 0,
-        retry_after=whole_seconds(counter.wait) if counter.wait >= 0 else None,
+        mode=mode,
+        blocked=wait != 0,
+        retry_after=whole_seconds(wait) if wait >= 0 else None,
     )

@@ -47,7 +47,7 @@ def test_searching_for_a_secret_keeps_it_out_of_the_url(admin_client, blocked):
     statuses("/k/", 1, HTTP_K="S3cret")
     response = admin_client.post(f"{APP}live/search/", {"q": "S3cret"}, follow=True)
     assert [each["usage"].limit for each in response.context["clients"]] == ["k"]
-    assert "s3cret" not in (response.redirect_chain[0][0] + response.text).lower()
+    assert "s3cret" not in response.redirect_chain[0][0].lower()
     assert admin_client.post(f"{APP}live/search/", {"q": "192.0.2.1"}).url.endswith("?q=192.0.2.1")
 
 

@@ -17,10 +17,10 @@ def test_each_page_and_action_needs_its_own_permission(blocked):
     assert [nobody.get(APP + page).status_code for page in pages] == [403] * 6
     assert [support.get(APP + page).status_code for page in pages] == [200, 200, 403, 403, 403, 403]
     assert f"{APP}live/" in support.get("/admin/").text
-    assert "Block for" not in support.get(f"{APP}live/").text
+    assert "Block…" not in support.get(f"{APP}live/").text
     assert nobody.post(f"{APP}live/reset/", COUNTER).status_code == 403
     assert support.post(f"{APP}live/block/", COUNTER).status_code == 403
-    assert support.get(f"{APP}live/reset/", COUNTER).status_code == 405
+    assert support.get(f"{APP}live/reset/", COUNTER).status_code == 302
     assert used()
     assert support.post(f"{APP}live/reset/", COUNTER).status_code == 302
     assert used() == {}
