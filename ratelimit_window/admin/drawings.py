@@ -62,4 +62,4 @@ def ring(slots: list[tuple[int, int]], period: int) -> str:
 def _round_up(number: int) -> int:
     """The top of the scale."""
     steps = (step * 10**power // 10 for power in count() for step in (10, 15, 20, 30, 40, 60, 80))
-    return next(each for each in steps if each >= number)
+    return int(next(each for each in steps if each >= number))

@@ -84,7 +84,7 @@ class Totals:
     def flush_gaps(self, store: Store) -> None:
         if self._gaps:
             self.note_gap()  # this minute has received the totals that had to wait
-            _add(store, observed, {gap(each): 1 for each in (*self._gaps, ANY_GAP)})
+            _add(store, observed, dict.fromkeys([*map(gap, self._gaps), gap(ANY_GAP)], 1))
             self._gaps = set()
 
     def _write(self, store: Store, numbers: dict[tuple[str, str], int]) -> None:

@@ -30,7 +30,8 @@ class Tallies:
         """The numbers to write now. Call it from one thread at a time."""
         if self._minute != (minute := clock.now() // 60_000):
             self._minute, self._written = minute, set()
-        held, taken = self.pending.copy(), {}
+        held = self.pending.copy()
+        taken: dict[Key, int] = {}
         for key in sorted(held, key=held.__getitem__, reverse=True):
             if len(taken) == MAX_PER_FLUSH:
                 break

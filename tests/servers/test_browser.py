@@ -147,10 +147,12 @@ def test_a_tap_blocks_the_client_that_was_aimed_at(site):
         )
         assert site.get("/roomy/", "203.0.113.1").status == 200
         page.get_by_role("button", name="Block", exact=True).tap()
+        expect(page.locator(".messagelist")).to_contain_text("Blocked 203.0.113.1")
         wait_until(lambda: site.get("/roomy/", "203.0.113.1").status == 403)
         block = page.locator("#rl-blocks").get_by_role("row", name="203.0.113.1")
         expect(block).to_contain_text("admin")
         block.get_by_role("button", name="Unblock").tap()
+        expect(page.locator(".messagelist")).to_contain_text("Unblocked 203.0.113.1.")
         wait_until(lambda: site.get("/roomy/", "203.0.113.1").status == 200)
         page.goto("/admin/ratelimit_window/limits/")
         assert page.locator(".rl-limits").evaluate("x => x.scrollWidth") <= 390
