@@ -167,7 +167,11 @@ def _under_current_terms(catalog: Catalog, counters: list[Counter]) -> list[Coun
         limit = catalog.limits.get(counter.name)
         windows = catalog.windows(limit, counter.client) if limit else ()
         window = next((each for each in windows if each.period == counter.period), None)
-        if override := catalog.blocking_override(counter.name, counter.client):
+        overrides = catalog.ruleset.overrides.get(counter.name)
+        rate = Rate(counter.quota, counter.period // 1000)
+        if overrides and overrides.may_hide(counter.client, rate):
+            same.append(counter)  # only its latest request could tell what applies
+        elif override := catalog.blocking_override(counter.name, counter.client):
             wait = max(override.expires - clock.now(), 1) if override.expires else NEVER
             same.append(counter._replace(quota=0, wait=wait))
         elif limit and window and (window.quota != counter.quota or limit.cost > 1):

@@ -66,6 +66,10 @@ class Overrides(dict[str, list[CompiledOverride]]):
         self.groups = [layers[0].group for layers in self.values() if layers[0].group]
         networks = {key: parse_network(key) for key in self if is_network(key)}
         self._networks = NetworkMap((net, (net.prefixlen, key)) for key, net in networks.items())
+        self._networks_by_rate: dict[Rate, list[str]] = {}
+        for key in networks:
+            for rate in {rate for override in self[key] for rate in override.rates}:
+                self._networks_by_rate.setdefault(rate, []).append(key)
 
     def covering(self, client: str, request: Any, at: int) -> list[CompiledOverride]:
         """Those in force: for everyone, a group, each network by prefix, and the client."""
@@ -85,6 +89,16 @@ class Overrides(dict[str, list[CompiledOverride]]):
     def asks_groups(self, at: int = 0) -> bool:
         """Once the last override for a group has expired, the query for groups is spared."""
         return any(self._current([_GROUP + name], at) for name in self.groups)
+
+    def may_hide(self, client: str, rate: Rate) -> bool:
+        """Could the rate be that of a group or a network which the client alone does not show?"""
+        parts = client.split(clients.SEPARATOR)
+        if any(each.rates for each in self._current([client, *parts], 0)):
+            return False
+        keys = [] if any(map(clients.is_user, parts)) else [_GROUP + name for name in self.groups]
+        if not any(map(clients.address_in, parts)):
+            keys += self._networks_by_rate.get(rate, ())
+        return any(rate in each.rates for key in keys for each in self._current([key], 0))
 
     def _current(self, keys: Iterable[str], at: int) -> list[CompiledOverride]:
         found = []
