@@ -14,13 +14,14 @@ from django.contrib.admin.views.main import PAGE_VAR
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest
 from django.template.response import TemplateResponse
+from django.urls import URLPattern
 from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..operations import history, lockout, transfer
 from ..validation import labelled
-from .saving import digest, in_turn, once
+from .saving import digest, in_turn, not_atomic, once
 
 
 class ConfirmingForm(forms.ModelForm):  # type: ignore[type-arg]
@@ -84,6 +85,9 @@ class Editor(admin.ModelAdmin):  # type: ignore[type-arg]
     class Media:
         css = {"all": ["ratelimit_window/admin.css"]}
 
+    def get_urls(self) -> list[URLPattern]:
+        return not_atomic(super().get_urls())
+
     def get_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         form: Any = super().get_form(request, *args, **kwargs)  # a new class each time
         form.request, form.site_name = request, self.admin_site.name
@@ -137,8 +141,12 @@ class Editor(admin.ModelAdmin):  # type: ignore[type-arg]
     def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
         for row in self.dependents(queryset):
             history.record(request.user, row, transfer.values(row), {})
+        self._delete(queryset)
+
+    def _delete(self, rows: Any) -> None:
+        for row in self.dependents(rows):
             row.delete()
-        queryset.delete()
+        rows.delete()
 
     def delete_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> Any:
         with in_turn():  # even to show the page, the deletion is tried
@@ -169,7 +177,7 @@ class Editor(admin.ModelAdmin):  # type: ignore[type-arg]
         return TemplateResponse(request, "admin/ratelimit_window/confirm.html", context)
 
     def _ask_to_delete(self, request: HttpRequest, rows: Any) -> Any:
-        risks = lockout.risks(request, lambda: self.delete_queryset(request, rows.all()))
+        risks = lockout.risks(request, lambda: self._delete(rows.all()))
         going = [_named(row) for row in (*rows, *self.dependents(rows))] if risks else []
         return self.ask(request, gettext("Delete, and risk being shut out?"), risks, going=going)
 

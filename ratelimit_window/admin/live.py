@@ -28,6 +28,7 @@ from ..request import clients, proxies
 from ..stores.base import StoreError
 from . import figures, searches
 from .pages import APP, Page, may
+from .saving import in_turn, not_atomic
 
 View = Callable[[HttpRequest], HttpResponse]
 
@@ -55,7 +56,7 @@ class LivePage(Page):
         }
         guard = self.admin_site.admin_view
         own = [path(f"{n}/", guard(view), name=f"{APP}_live_{n}") for n, view in views.items()]
-        return [*super().get_urls(), *own]
+        return [*super().get_urls(), *not_atomic(own)]
 
     def context(self, request: HttpRequest) -> dict[str, Any]:
         return figures.context(request)
@@ -91,6 +92,7 @@ class LivePage(Page):
         messages.add_message(request, level, said % target)
         return self._back(request)
 
+    @in_turn()
     def ask(self, request: HttpRequest) -> HttpResponse:
         """Name the client and say what a block would do, before anything is changed."""
         target = _target(request)
@@ -107,6 +109,7 @@ class LivePage(Page):
         }
         return TemplateResponse(request, f"admin/{APP}/block.html", context | target)
 
+    @in_turn()
     def block(self, request: HttpRequest) -> HttpResponse:
         target = _target(request)
         seconds = target["seconds"] or 3600
@@ -125,6 +128,7 @@ class LivePage(Page):
                 messages.warning(request, note)
         return self._back(request)
 
+    @in_turn()
     def unblock(self, request: HttpRequest) -> HttpResponse:
         name, client = request.POST.get("by"), request.POST.get("blocked")
         found = [

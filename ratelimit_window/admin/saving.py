@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 from hashlib import blake2b
 from typing import Any
 
+from django.conf import settings
 from django.contrib import messages
 from django.contrib.contenttypes.models import ContentType
 from django.db import router, transaction
 from django.http import HttpRequest, HttpResponseRedirect
+from django.urls import URLPattern
 from django.utils.translation import gettext
 
 from ..core import clock
@@ -33,6 +35,14 @@ def in_turn() -> Iterator[None]:
         )
         with transaction.atomic(router.db_for_write(Rule)):
             yield
+
+
+def not_atomic(patterns: list[URLPattern]) -> list[URLPattern]:
+    """Under ATOMIC_REQUESTS a transaction would begin by reading the session, not `in_turn`."""
+    for pattern in patterns:
+        for alias in settings.DATABASES:
+            pattern.callback = transaction.non_atomic_requests(alias)(pattern.callback)
+    return patterns
 
 
 def once(request: HttpRequest, save: Callable[[], Any]) -> Any:

@@ -3,14 +3,13 @@
 from typing import NamedTuple
 
 from django.db import router, transaction
+from django.utils.text import slugify
 
 from ..core.addresses import Network
 from ..models import Override, Rule
 from ..request import clients
 from ..rules.rule import CompiledRule
 from .catalog import Catalog
-
-_PREFIX = "block-"  # of the rules that `steering.block_address` makes
 
 
 class Block(NamedTuple):
@@ -59,10 +58,15 @@ def is_listed(rule: CompiledRule) -> bool:
     return rule.action == "block" and _only_networks(rule)
 
 
+def rule_name(address: str) -> str:
+    """The name of the rule that blocks this address from the live page."""
+    return "block-" + slugify(address.replace(".", "-").replace(":", "-").replace("/", "-"))
+
+
 def can_lift(block: Block) -> bool:
     """Whoever may block may undo the kind of block that they can make, and no other rule."""
     if block.site_wide:
-        return bool(block.expires and block.name.startswith(_PREFIX))
+        return bool(block.expires) and block.name == rule_name(block.client)
     return bool(block.expires and block.client) and clients.is_client(block.client)
 
 

@@ -7,7 +7,6 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import router, transaction
 from django.utils import timezone
-from django.utils.text import slugify
 from django.utils.translation import gettext_lazy as _
 
 from ..core import clock
@@ -17,7 +16,7 @@ from ..request import clients
 from ..rules.overrides import is_network
 from ..rules.rule import exact_network
 from ..validation import choose, for_field, invalid
-from . import history
+from . import blocks, history
 from .catalog import Catalog
 from .counters import known_clients
 from .lookup import client_for
@@ -119,11 +118,11 @@ def unset_override(
 
 def block_address(network: str, seconds: int, reason: str) -> Rule:
     """Block an address from the whole site, with a rule."""
-    name = "block-" + slugify(network.replace(".", "-").replace(":", "-").replace("/", "-"))
+    name = blocks.rule_name(network)
     rule = Rule.objects.filter(name=name).first() or Rule(
         name=name, action="block", networks=network
     )
-    if (rule.action, rule.networks) != ("block", network):
+    if rule.networks != network or not blocks.is_listed(rule.compile()):
         raise invalid(_("Another rule is called %(value)s."), name)
     if rule.pk and rule.mode == "enforce" and not rule.compile().inactive_reason():
         _check_not_shortened(rule.expires, seconds)
@@ -142,7 +141,8 @@ def block_client(
         raise ValidationError(_("This counter is everyone's. To refuse them all, override it."))
     override = Override(limit=limit, client=client_id, rate="0/s", mode="enforce", reason=reason)
     override.expires = after(seconds)
-    catalog.get(limit)  # raises if there is no such limit
+    if not catalog.get(limit).block:
+        raise invalid(_("%(value)s has block=False, so only its view can refuse."), limit)
     check_fits(catalog, override)
     override.full_clean()
     conflicts = list(override.conflicts())

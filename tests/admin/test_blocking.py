@@ -3,10 +3,11 @@
 import pytest
 from django.contrib.admin.models import LogEntry
 
+from ratelimit_window import ratelimit
 from ratelimit_window.models import Override, Rule
 from ratelimit_window.operations.steering import after
 from tests.support.admin import APP, COUNTER, staff
-from tests.support.calls import statuses, used
+from tests.support.calls import ok, statuses, used
 
 pytestmark = pytest.mark.django_db
 
@@ -70,4 +71,35 @@ def test_a_block_cannot_switch_on_an_allow_rule(blocked):
 def test_one_click_cannot_block_everyone(admin_client, blocked):
     response = admin_client.post(f"{APP}live/block/", COUNTER | {"client": "global"}, follow=True)
     assert "To refuse them all" in response.text
+    assert not Override.objects.exists()
+
+
+@pytest.mark.parametrize("networks", ["192.0.2.0/24\n198.51.100.0/24", "192.0.2.1"])
+def test_unblock_leaves_a_rule_that_only_has_a_similar_name(networks):
+    Rule.objects.create(name="block-scrapers", action="block", networks=networks, expires=after(60))
+    response = staff("block_clients").post(f"{APP}live/unblock/", {"by": "block-scrapers"})
+    assert (response.status_code, Rule.objects.count()) == (403, 1)
+
+
+@pytest.mark.parametrize("address", ["192.0.2.1", "2001:db8::/64"])
+def test_whoever_blocked_an_address_can_unblock_it(blocked, address):
+    blocker = staff("block_clients")
+    blocker.post(f"{APP}live/block/", COUNTER | {"client": address})
+    blocker.post(f"{APP}live/unblock/", {"by": Rule.objects.get().name})
+    assert not Rule.objects.exists()
+
+
+def test_a_block_does_not_take_over_a_rule_for_part_of_the_site(admin_client, blocked):
+    Rule.objects.create(
+        name="block-192-0-2-1", action="block", networks="192.0.2.1", path="/k/", mode="watch"
+    )
+    page = admin_client.post(f"{APP}live/block/", COUNTER, follow=True).text
+    assert "Another rule is called" in page
+    assert Rule.objects.get().mode == "watch"
+
+
+def test_a_block_is_refused_where_it_would_refuse_nothing(admin_client, serve):
+    serve(a=ratelimit("1/m", name="a", key="user", block=False)(ok))
+    page = admin_client.post(f"{APP}live/block/", COUNTER | {"client": "user:1"}, follow=True).text
+    assert "block=False" in page
     assert not Override.objects.exists()

@@ -2,6 +2,7 @@
 
 import pytest
 from django.contrib.admin.models import LogEntry
+from django.db.models.signals import post_save
 
 from ratelimit_window.models import Override, Rule
 from tests.admin.test_rule_form import confirmation
@@ -118,3 +119,18 @@ def test_only_an_edit_that_takes_something_away_asks(admin_client, stored, typed
     rule = Rule.objects.create(**stored)
     response = admin_client.post(f"{APP}rule/{rule.pk}/change/", stored | typed)
     assert response.status_code == (200 if asks else 302)
+
+
+def test_trying_a_deletion_writes_no_history(admin_client, office):
+    """The admin's log may be in another database, where the rollback does not reach."""
+    Override.objects.create(limit="office", client="192.0.2.1", mode="off")
+    written = []
+
+    def note(instance, **kwargs):
+        written.append(instance)
+
+    post_save.connect(note, LogEntry)
+    page = admin_client.get(f"{APP}rule/{office.pk}/delete/").text
+    post_save.disconnect(note, LogEntry)
+    assert LOGIN in page
+    assert not written
