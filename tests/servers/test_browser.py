@@ -1,24 +1,12 @@
 """The admin in headless Chromium, under a Content-Security-Policy of 'self' alone."""
 
-import contextlib
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support.servers import Redis, program, wait_until
+from tests.support.browser import ADMIN, LIVE, sign_in, signed_in
+from tests.support.servers import Redis, wait_until
 from tests.support.site import Site
 
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
-LIVE = "/admin/ratelimit_window/live/"
-ADMIN = (
-    "from django.contrib.auth.models import User\n"
-    "User.objects.create_superuser('admin', password='pw')"
-)
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -28,25 +16,6 @@ def site():
     site.shell(ADMIN)
     with site:
         yield site
-
-
-@contextlib.contextmanager
-def signed_in(site, **device):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
-        page = browser.new_context(base_url=f"http://127.0.0.1:{site.port}", **device).new_page()
-        expect.set_options(timeout=15_000)
-        page.goto("/admin/")
-        sign_in(page)
-        yield page
-        browser.close()
-
-
-def sign_in(page):
-    page.fill("#id_username", "admin")
-    page.fill("#id_password", "pw")
-    page.click("[type=submit]")
-    expect(page.locator("#user-tools")).to_be_attached()
 
 
 def refreshed(page):

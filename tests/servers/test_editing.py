@@ -9,8 +9,8 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.servers.test_browser import QUIET
 from tests.support.admin import APP, RULE
+from tests.support.browser import QUIET
 from tests.support.servers import Postgres, program
 from tests.support.site import Site
 
