@@ -22,7 +22,7 @@ from ..conf import middleware_position
 from ..core.rates import MAX_SECONDS, format_wait
 from ..limits.definition import MAX_NAME
 from ..models import Override, Rule
-from ..operations import blocks, counters, history, lockout, notes, steering, transfer
+from ..operations import blocks, counters, history, lockout, lookup, notes, steering, transfer
 from ..operations.catalog import Catalog
 from ..request import clients, proxies
 from ..stores.base import StoreError
@@ -72,7 +72,10 @@ class LivePage(Page):
         text, found = request.POST.get("q", "").strip()[: searches.MAX_LENGTH], []
         with contextlib.suppress(StoreError):
             found = [row.client_id for row in figures.top_clients(Catalog(), text).rows]
-        return self._back(request, q=searches.remember(request, text, found))
+        public = lookup.redact(text, found)
+        response = self._back(request, q=public)
+        searches.remember(request, response, text, public)
+        return response
 
     def reset(self, request: HttpRequest) -> HttpResponse:
         target, level = _target(request), messages.SUCCESS

@@ -1,26 +1,38 @@
-"""The text of a search on the live page. URLs and logs get digests; the session has the text."""
+"""The text of a search on the live page, which may be a secret.
 
-from collections.abc import Iterable
+URLs and logs get its digest. Only the operator's own browser keeps the text, in a cookie.
+"""
 
-from django.http import HttpRequest
+from django.core import signing
+from django.http import HttpRequest, HttpResponse
 
-from ..operations import lookup
-
-_KEY = "ratelimit_window_searches"
-_KEPT = 5
 MAX_LENGTH = 500
 
+_COOKIE = "ratelimit_search"
+_KEPT_FOR = 3600  # seconds
 
-def remember(request: HttpRequest, text: str, found: Iterable[str]) -> str:
-    """Returns what stands for the text in a URL."""
-    public = lookup.redact(text, found)
+
+def remember(request: HttpRequest, redirect: HttpResponse, text: str, public: str) -> None:
+    """`public` stands for the text in the URL that the operator is sent to."""
     if public != text:
-        earlier = [each for each in request.session.get(_KEY, ()) if each[0] != public]
-        request.session[_KEY] = [[public, text], *earlier][:_KEPT]
-    return public
+        redirect.set_cookie(
+            _COOKIE,
+            signing.dumps(text, salt=_salt(request, public), compress=True),
+            max_age=_KEPT_FOR,
+            path=redirect["Location"].partition("?")[0],
+            secure=request.is_secure(),
+            httponly=True,
+            samesite="Strict",
+        )
 
 
 def typed(request: HttpRequest) -> str:
     public = request.GET.get("q", "").strip()
-    texts: dict[str, str] = dict(request.session.get(_KEY, ()))
-    return texts.get(public, public)
+    try:
+        return str(signing.loads(request.COOKIES.get(_COOKIE, ""), salt=_salt(request, public)))
+    except signing.BadSignature:  # it is another search's, or there is none
+        return public
+
+
+def _salt(request: HttpRequest, public: str) -> str:
+    return f"{_COOKIE} {request.user.pk} {public}"

@@ -72,6 +72,7 @@ def test_a_search_shows_what_was_typed_and_logs_only_its_digest(admin_client, bl
     page = admin_client.post(url.replace("?", "reset/?"), target, follow=True)
     assert "Reset alice on k." in page.text
     assert "alice" not in LogEntry.objects.get().change_message
+    assert "alice" not in str(dict(admin_client.session))
 
 
 def test_an_action_without_a_csrf_token_does_nothing(admin_user, blocked):

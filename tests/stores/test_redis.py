@@ -58,7 +58,7 @@ def test_keys_have_the_prefix_and_expire_by_their_period_and_are_never_listed_wi
     assert (calls(redis, "keys"), calls(redis, "scan") > 0) == (0, True)
     lives = {key: redis("PTTL", key) for key in redis("KEYS", "*")}
     assert all(key.startswith(b"site:1:rlw1") and life != -1 for key, life in lives.items())
-    assert [life > DAY - 60_000 for key, life in lives.items() if b"127.0.0.1" in key] == [True]
+    assert [life > DAY - 60_000 for key, life in lives.items() if b"{127.0.0.1}" in key] == [True]
 
 
 def test_the_servers_clock_decides(redis, monkeypatch):
