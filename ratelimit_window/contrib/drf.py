@@ -11,7 +11,7 @@ from rest_framework.settings import api_settings
 
 from ..core.errors import ParseError
 from ..core.rates import Rate, format_rates, parse_rates
-from ..engine import drf
+from ..engine import drf, process
 from ..engine.layer import Layer
 from ..limits import registry, views
 from ..limits.declaration import Declaration, slug
@@ -85,17 +85,22 @@ class SimpleRateThrottle(_Throttle, throttling.SimpleRateThrottle):
             return _parse(self.scope, rate)[0]
 
     def limits_on(self, view: Any) -> Sequence[Definition]:
-        if self.rate is None:
-            return ()
         owner: Any = type(self)
+        if self.rate is None:
+            # A scope that the settings leave open is still a limit: an override can give it a rate.
+            left_open = self.THROTTLE_RATES.get(self.scope, "") is None
+            return _limit(owner, self.scope, None, 0, 0) if left_open else ()
         return _limit(owner, self.scope, self.rate, self.num_requests, self.duration)
 
     def allow_request(self, request: Any, view: Any) -> bool:
-        self.key = None if self.rate is None else self.get_cache_key(request, view)
+        applies = self.rate is not None or self._is_overridden(view)
+        self.key = self.get_cache_key(request, view) if applies else None
         if self.key is None:
             return True
         self.now, self._asked = self.timer(), (request, view)
         vars(self).pop("history", None)
+        if self.rate is None:  # a subclass's hooks would expect one
+            return not self._charge().refused
         if self._charge().refused:
             return self.throttle_failure()
         # Checking and charging are one step, so undo it if a subclass does not record the request.
@@ -128,6 +133,10 @@ class SimpleRateThrottle(_Throttle, throttling.SimpleRateThrottle):
         slots = self._layer.limiter.store.slots(window, client)
         times = [self.now + (left - window.period) / 1000 for left, n in slots for _ in range(n)]
         return times[: self._earlier() if self._charged else None][::-1]
+
+    def _is_overridden(self, view: Any) -> bool:
+        overrides = process.get().loader.ruleset.overrides
+        return any(limit.name in overrides for limit in self.limits_on(view))
 
     def _earlier(self) -> int:
         """How many requests came before this one, which has been charged."""
@@ -182,15 +191,16 @@ def _parse(scope: str | None, rate: object) -> tuple[Rate, ...]:
 
 @lru_cache(maxsize=1024)
 def _limit(
-    throttle: Any, scope: str | None, rate: str, quota: int, seconds: float
+    throttle: Any, scope: str | None, rate: str | None, quota: int, seconds: float
 ) -> tuple[Definition]:
-    rates = _parse(scope, (int(quota), int(seconds)))
+    rates = () if rate is None else _parse(scope, (int(quota), int(seconds)))
     if isinstance(rate, str) and (
         "," in rate or ";" in rate
     ):  # several rates, of which `parse_rate` gave the first
         rates += _parse(scope, rate)[1:]
     own_key = _overrides(throttle, "get_cache_key", "get_ident", "cache_format")
-    limit = Definition(format_rates(rates), key=get_cache_key if own_key else throttle._counted_by)
+    key = get_cache_key if own_key else throttle._counted_by
+    limit = Definition(format_rates(rates) if rates else None, key=key)
     name = slug(scope or f"{throttle.__module__}.{throttle.__qualname__}")
     limit = limit.named(name, f"throttle {throttle.__name__}")
     registry.add(limit)

@@ -2,6 +2,7 @@
 
 import pytest
 from django.core.cache import cache
+from django.core.management import call_command
 from rest_framework import throttling
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -10,7 +11,7 @@ from rest_framework.views import APIView
 
 from ratelimit_window.contrib import drf
 from ratelimit_window.contrib.drf import RuleThrottle, Throttle
-from ratelimit_window.models import Rule
+from ratelimit_window.models import Override, Rule
 from tests.support.calls import counts, statuses
 from tests.support.drf import admitted, api
 
@@ -117,6 +118,29 @@ def test_a_drop_in_asked_directly_answers_truly(one_request):
 def test_a_drop_in_also_takes_our_spellings_of_a_rate(serve, client, rate, wait):
     serve(a=api(type("Own", (drf.AnonRateThrottle,), {"rate": rate})))
     assert (admitted(), client.get("/a/")["Retry-After"]) == (2, wait)
+
+
+@pytest.mark.parametrize("base", [drf.AnonRateThrottle, drf.ScopedRateThrottle])
+def test_an_override_limits_a_scope_whose_rate_is_none(serve, client, base):
+    throttle = type("Own", (base,), {"THROTTLE_RATES": RATES, "scope": "none"})
+    serve(a=api(throttle, throttle_scope="none"))
+    assert statuses("/a/", 3) == [200, 200, 200]
+    call_command("ratelimit", "set", "none", "--rate", "2/h")
+    assert statuses("/a/", 3) == [200, 200, 429]
+    assert client.get("/a/")["Retry-After"] == "3600"
+
+
+def test_a_test_can_give_a_rate_to_a_scope_that_has_none(serve, ratelimits):
+    serve(a=api(type("Own", (drf.UserRateThrottle,), {"THROTTLE_RATES": RATES, "scope": "none"})))
+    ratelimits.set("none", "1/h")
+    assert statuses("/a/", 2) == [200, 429]
+
+
+def test_an_override_spares_a_request_for_which_a_subclass_drops_the_rate(serve):
+    Override.objects.create(limit="user", rate="1/h")
+    attributes = {"THROTTLE_RATES": RATES, "get_rate": lambda self: None}
+    serve(a=api(type("Own", (drf.UserRateThrottle,), attributes)))
+    assert statuses("/a/", 2) == [200, 200]
 
 
 def asks_by_itself(self, request):
