@@ -45,7 +45,7 @@ def note(request: HttpRequest, limit: Definition, charges: Sequence[Charge]) -> 
             break
     else:
         return
-    if values[-1] in (clients.PREFLIGHT, clients.REDIRECT):
+    if values[-1] in clients.APART:
         return
     for position, part in limit.expected:
         if position >= len(values):  # the end of a long client is cut off

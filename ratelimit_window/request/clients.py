@@ -101,7 +101,7 @@ def display(client: str) -> str:
 def is_client(text: str) -> bool:
     """Is this a client as it is stored, rather than a value that stands for one?"""
     return len(text.encode(errors="replace")) <= MAX_BYTES and all(
-        part in (GLOBAL, PREFLIGHT, REDIRECT)
+        part in (GLOBAL, *APART)
         or (part and part == of_address(part))
         or DIGEST.fullmatch(part)
         or (INSTANCE.fullmatch(part) and part.isprintable())
