@@ -4,6 +4,7 @@ import re
 from datetime import timedelta
 from typing import NamedTuple
 
+from . import periods
 from .errors import ParseError, gettext_noop
 
 MAX_QUOTA = 1_000_000_000
@@ -23,15 +24,53 @@ _SPELLINGS = {
     for spelling in spellings.split()
 }
 _DURATION = re.compile(r"([0-9]{1,12})? ?([a-z]+)?")
-_RATE = re.compile(r"([0-9]{1,30}) ?(?:/|per) ?(.+)")
+_RATE = re.compile(r"([0-9]{1,30}) ?(?:/|per|an?(?= [a-z])) ?(.+)")
+_AT_ONCE = re.compile(
+    r"([0-9]{1,30}) ?/? ?(?:requests? )?"
+    r"(?:at[ _-]?once|at a time|in[ _-]flight|concurrent(?:ly| requests?)?)"
+)
+_CALENDAR = {
+    periods.DAY: re.compile(r"(?:1 ?)?calendar[ _-]?(?:d|days?)"),
+    periods.WEEK: re.compile(r"(?:1 ?)?calendar[ _-]?(?:w|wk|weeks?)"),
+    periods.MONTH: re.compile(r"(?:1 ?)?(?:calendar[ _-]?)?(?:mo|mon|mth|months?)"),
+}
 
 
 class Rate(NamedTuple):
     quota: int
-    seconds: int
+    seconds: float  # whole if the rate slides, and else one of those in `periods`
+
+    @classmethod
+    def of(cls, quota: int, period: int) -> "Rate":
+        """The rate of a window or a counter."""
+        return cls(quota, periods.in_seconds(periods.CALENDAR.get(period, period)))
+
+    @property
+    def period(self) -> int:
+        return round(self.seconds * 1000)
+
+    @property
+    def at_once(self) -> bool:
+        return self.period == periods.AT_ONCE
+
+    @property
+    def calendar(self) -> bool:
+        return self.period in periods.CALENDAR
+
+    @property
+    def slides(self) -> bool:
+        return not self.seconds % 1
+
+    @property
+    def label(self) -> str:
+        """What tells it from the other rates of its limit in a header."""
+        name = periods.NAMES.get(self.period)
+        return name.replace(" ", "-") if name else format_duration(int(self.seconds))
 
     def __str__(self) -> str:
-        period = format_duration(self.seconds)
+        if name := periods.NAMES.get(self.period):
+            return f"{self.quota}{' ' if self.at_once else '/'}{name}"
+        period = self.label
         return f"{self.quota}/{period[1:] if self.seconds in _UNITS.values() else period}"
 
 
@@ -92,13 +131,20 @@ def format_wait(seconds: int) -> str:
 
 
 def _parse_rate(text: str, whole: object) -> Rate:
-    match = _RATE.fullmatch(_tidy(text))
-    if not match or not (seconds := _seconds(match[2])):
+    if match := _AT_ONCE.fullmatch(_tidy(text)):
+        period = periods.AT_ONCE
+    elif not (match := _RATE.fullmatch(_tidy(text))) or not (period := _period(match[2])):
         raise _bad_rate(whole)
-    if int(match[1]) > MAX_QUOTA or seconds > MAX_SECONDS:
+    if int(match[1]) > MAX_QUOTA or period > MAX_SECONDS * 1000:
         message = gettext_noop("%(value)s is too large: at most 1000000000 in at most 366 days.")
         raise ParseError(message, whole)
-    return Rate(int(match[1]), seconds)
+    return Rate.of(int(match[1]), period)
+
+
+def _period(text: str) -> int:
+    """In milliseconds. 0 if the text is no period."""
+    units = (unit for unit, spellings in _CALENDAR.items() if spellings.fullmatch(text))
+    return _seconds(text) * 1000 or next(units, 0)
 
 
 def _seconds(text: str) -> int:
@@ -115,7 +161,8 @@ def _bad_rate(value: object) -> ParseError:
     return ParseError(
         gettext_noop(
             "%(value)s is not a rate. Write it like 100/m, 5/15m, 100/10 (seconds) or "
-            "100 per hour, with s, m, h, d or w for the period; join several with commas."
+            "100 per hour, with s, m, h, d or w for the period; or like 5000/month, "
+            "1000/calendar day, 1000/calendar week or 4 at once. Join several with commas."
         ),
         value,
     )

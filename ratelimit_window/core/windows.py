@@ -5,12 +5,15 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-from . import clock
-from .rates import format_duration
+from . import clock, periods
+from .rates import Rate
 
 # Waits that are no length of time. Stores answer only the first.
 NEVER = -1  # the cost is above the quota
 UNAVAILABLE = -2  # the store is down and the limit says deny
+
+# No one knows when a place will be freed, so a refused client is told to try again soon.
+PLACE_WAIT = 1000
 
 
 @dataclass(slots=True, eq=False)
@@ -33,16 +36,27 @@ class Window:
     on_store_error: str | None = None
     counts: Callable[[Any, Any], object] | None = None
     until: int = 0  # when a quota of zero ends, if it does
+    turn: periods.Turn | None = None  # the day, week or month that a calendar rate is counting
 
     enforced: bool = field(init=False)
+    at_once: bool = field(init=False)
+    timed: bool = field(init=False)  # its verdicts need `with_ends`
     prefix: str = field(init=False)
     policy: str = field(init=False)
 
     def __post_init__(self) -> None:
         self.enforced = not self.group
         self.label = self.label or self.name
-        self.prefix = f"{self.name}:{self.period // 1000}:"
-        self.policy = f'"{self.label}";q={self.quota};w={self.period // 1000}'
+        self.at_once = self.period == periods.AT_ONCE
+        self.timed = bool(self.until or self.turn or self.at_once)
+        self.prefix = f"{self.name}:{periods.in_seconds(self.period)}:"
+        length = self.turn.ends - self.turn.starts if self.turn else self.period
+        extent = 'qu="concurrent-requests"' if self.at_once else f"w={length // 1000}"
+        self.policy = f'"{self.label}";q={self.quota};{extent}'
+
+    @property
+    def rate(self) -> Rate:
+        return Rate.of(self.quota, self.period)
 
 
 # Plain tuples, because a named one takes ten times as long to make.
@@ -63,6 +77,12 @@ Result: TypeAlias = tuple[Charge, Verdict]
 Refund: TypeAlias = tuple[Charge, int]
 
 
+@lru_cache(maxsize=4096)
+def during(window: Window, turn: periods.Turn) -> Window:
+    """The window of a calendar rate for one day, week or month."""
+    return replace(window, period=turn.period, turn=turn)
+
+
 @lru_cache(maxsize=1024)
 def closed_until(
     end: int, windows: tuple[Window, ...], afterwards: tuple[Window, ...]
@@ -72,20 +92,26 @@ def closed_until(
     Those that apply afterwards are asked too, since one may stay full for longer. The quota of
     zero keeps them from being charged, and its period of a second keeps it off their counters.
     """
-    closed = replace(windows[0], quota=0, period=1000, label="", until=end)
+    closed = replace(windows[0], quota=0, period=1000, label="", until=end, turn=None)
     later = (each for each in afterwards if not each.watch and each.prefix != closed.prefix)
-    labelled = (replace(w, label=f"{w.name}/{format_duration(w.period // 1000)}") for w in later)
+    labelled = (replace(w, label=f"{w.name}/{w.rate.label}") for w in later)
     return *labelled, closed
 
 
 def with_ends(results: Sequence[Result]) -> list[Result]:
-    """A store answers NEVER for a quota of zero. Where that is timed, give the wait instead."""
+    """Put in the times that no store knows: the end of a block or a calendar period, and so on."""
     return [
-        (charge, (verdict[0], wait_until(charge[0].until), *verdict[2:]))
-        if verdict[1] == NEVER and charge[0].until
-        else (charge, verdict)
+        (charge, with_end(charge[0], verdict) if charge[0].timed else verdict)
         for charge, verdict in results
     ]
+
+
+def with_end(window: Window, verdict: Verdict) -> Verdict:
+    used, wait, reset, stamp = verdict
+    if window.turn or window.at_once:
+        left = wait_until(window.turn.ends) if window.turn else PLACE_WAIT
+        return used, left if wait > 0 else wait, reset and left, stamp
+    return used, wait_until(window.until) if wait == NEVER else wait, reset, stamp
 
 
 def wait_until(end: int) -> int:

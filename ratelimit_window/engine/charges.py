@@ -36,7 +36,8 @@ def charges_for(
             windows = ruleset.windows(limit, client, given, request)
         cost = usable_cost(limit.cost_of(request)) if limit.cost_of and windows else limit.cost
         for window in windows:
-            charges.append((window, client, cost))  # noqa: PERF401 - a generator is slower
+            # A generator would be slower.
+            charges.append((window, client, 1 if window.at_once else cost))  # noqa: PERF401
     if method == "OPTIONS" and _is_preflight(request):
         # A browser sends it unasked, so it has a quota of its own.
         charges = _apart(charges, clients.PREFLIGHT)

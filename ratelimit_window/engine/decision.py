@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..core.windows import NEVER, Charge, Result, Verdict, with_ends
+from ..core.windows import Charge, Result, Verdict, with_ends
 
 
 class Decision:
@@ -76,8 +76,8 @@ class Decision:
 
 def decide(charges: Sequence[Charge], verdicts: Sequence[Verdict]) -> Decision:
     results = [*zip(charges, verdicts)]  # noqa: B905 - `strict` is slow
-    for verdict in verdicts:
-        if verdict[1] == NEVER:
+    for window, _, _ in charges:
+        if window.timed:
             return Decision.of(with_ends(results))
     return Decision.of(results)
 

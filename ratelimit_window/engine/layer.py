@@ -104,7 +104,7 @@ class Layer:
             if wait and not window.watch:
                 limited = True
                 self.refused = self.refused or window.enforced
-                timed = timed or window.until > 0
+            timed = timed or window.timed
         if timed:
             results = with_ends(results)
         if limited and self.conditional:

@@ -11,7 +11,6 @@ from zlib import crc32
 from django.core.exceptions import ValidationError
 from django.utils.functional import cached_property
 
-from ..core.windows import Window
 from ..request import routes
 from ..validation import english, for_field
 from . import registry, views, wrapping
@@ -127,17 +126,13 @@ class Unnamed(Definition):
 
     def __init__(self, definition: Definition, source: str, path: str, place: int) -> None:
         vars(self).update(vars(definition), source=source)
-        del self.name, self.windows
+        del self.name
         self.path, self.place = path, place
 
     # Not at import, when the URLconf is not complete.
     @cached_property
     def name(self) -> str:  # type: ignore[override]
         return registry.default_name(self)
-
-    @cached_property
-    def windows(self) -> tuple[Window, ...]:  # type: ignore[override]
-        return self.windows_for(self.rates, self.mode)
 
 
 def slug(path: str) -> str:

@@ -8,11 +8,13 @@ from functools import lru_cache
 from typing import Any
 from zlib import crc32
 
+from django.conf import settings
 from django.utils.translation import gettext_lazy as _
 
 from .. import conf
-from ..core.rates import MAX_QUOTA, Rate, format_duration, format_rates, parse_duration, parse_rates
-from ..core.windows import Window
+from ..core import clock, periods
+from ..core.rates import MAX_QUOTA, Rate, format_rates, parse_duration, parse_rates
+from ..core.windows import Window, during
 from ..request import redirects
 from ..validation import choose, for_field, invalid
 from .callables import Dotted, as_callable, describe
@@ -41,12 +43,25 @@ COUNTS: dict[str, Callable[[Any, Any], object] | None] = {
 }
 
 
+class _OwnWindows:
+    """Worked out on first use and kept, unless they change with the calendar."""
+
+    def __get__(self, limit: "Definition", owner: object = None) -> tuple[Window, ...]:
+        if limit is None:
+            return ()
+        windows = limit.windows_for(limit.rates, limit.mode)
+        if not any(window.turn for window in windows):
+            vars(limit)["windows"] = windows
+        return windows
+
+
 class Definition:
     """Takes the decorator's arguments. Call `named` to get a usable limit."""
 
     unavoidable = False  # True if every request to the view passes through this limit.
     path = ""  # The view's dotted path, for a limit that is named after its view.
     serial = 0  # The order in which unnamed limits were put on their functions.
+    windows = _OwnWindows()
 
     def __init__(
         self,
@@ -78,6 +93,12 @@ class Definition:
             self.counts = own or COUNTS[self.count]
         with for_field("ban"):
             self.ban = parse_duration(ban) if ban else 0
+            if ban and self.rates and not any(rate.slides for rate in self.rates):
+                message = _(
+                    "Only a sliding rate such as 100/m starts a ban, and %(value)s has none. "
+                    "Add one, or leave the ban out."
+                )
+                raise invalid(message, format_rates(self.rates))
         with for_field("on_store_error"):
             policies = conf.STORE_ERROR_POLICIES
             self.on_store_error = on_store_error and choose(on_store_error, policies)
@@ -95,7 +116,6 @@ class Definition:
         # It reads what REST framework's request adds to Django's.
         self.needs_wrapper = bool(self.calls_out or self.counts or "post" in self.key.kinds)
         self.name = self.source = ""
-        self.windows: tuple[Window, ...] = ()
 
     def __str__(self) -> str:
         # Unnamed limits are told apart by this, so both spellings of a user key read the same.
@@ -108,7 +128,7 @@ class Definition:
         with for_field("name"):
             named.name = parse_name(name)
         named.source = source
-        named.windows = named.windows_for(self.rates, self.mode)
+        vars(named).pop("windows", None)
         return named
 
     def windows_for(self, rates: tuple[Rate, ...], mode: str) -> tuple[Window, ...]:
@@ -116,7 +136,11 @@ class Definition:
         # Headers about a submitted username would show that person's activity to anyone.
         advertised = self.key.kinds.isdisjoint(SUBMITTED)
         options = self.ban, self.block, advertised, self.on_store_error, self.counts
-        return _windows(self.name, rates, mode, *options)
+        windows = _windows(self.name, rates, mode, *options)
+        for window in windows:
+            if window.period in periods.CALENDAR:
+                return _current(windows)
+        return windows
 
     def rates_for(self, request: object) -> tuple[Rate, ...]:
         if not self.rate_of:
@@ -186,16 +210,28 @@ def _windows(
         Window(
             name,
             rate.quota,
-            rate.seconds * 1000,
-            ban=ban * 1000,
+            rate.period,
+            ban=ban * 1000 if rate.slides else 0,
             group=0 if block and not watch else crc32(name.encode()) + 1,
-            label=f"{name}/{format_duration(rate.seconds)}" if len(rates) > 1 else "",
+            label=f"{name}/{rate.label}" if len(rates) > 1 else "",
             watch=watch,
             advertised=advertised and not watch,
             on_store_error=on_store_error,
-            counts=counts,
+            counts=None if rate.at_once else counts,  # every request takes a place
         )
         for rate in (() if mode == "off" else rates)
+    )
+
+
+def current_turn(unit: int) -> periods.Turn:
+    """By TIME_ZONE, since a visitor who could choose the active zone could choose a new day."""
+    return periods.turn_at(unit, clock.now(), settings.TIME_ZONE)
+
+
+def _current(windows: tuple[Window, ...]) -> tuple[Window, ...]:
+    return tuple(
+        during(each, current_turn(each.period)) if each.period in periods.CALENDAR else each
+        for each in windows
     )
 
 

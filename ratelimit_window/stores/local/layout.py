@@ -43,7 +43,7 @@ FIRST_SIZE = RECORDS_AT + (2 << 20)
 TYPICAL_RECORD = 200  # bytes
 
 # fingerprint, next, size in words, capacity of the ring, whether it has refused a hit,
-# period in seconds (0 in a free record), length of the key's prefix, length of the key
+# packed period (0 in a free record), length of the key's prefix, length of the key
 RECORD = Struct("<QQHB?IHH")
 CAPACITY_AT, REFUSED_AT, PERIOD_AT, RING_AT = 18, 19, 20, RECORD.size
 MAX_KEY = 400  # bytes that are kept for `scan`; the fingerprint covers all of a key
@@ -62,6 +62,15 @@ class Saved(NamedTuple):
     data: bytearray  # the ring
 
 
+def pack_period(period: int) -> int:
+    """Seconds in the low 25 bits, and above them the hundredths of a period that does not slide."""
+    return period // 1000 | period % 1000 // 10 << 25
+
+
+def unpack_period(packed: int) -> int:
+    return (packed & 0x1FFFFFF) * 1000 + (packed >> 25) * 10
+
+
 def new_header() -> bytes:
     words = FIRST_SIZE, RECORDS_AT // 8
     return MAGIC + secrets.token_bytes(16) + Struct("QQ").pack(*words)
@@ -77,10 +86,10 @@ def live(records: ring.Buffer, now: int) -> Iterator[tuple[int, tuple[int, ...]]
     at, end, read = 0, len(records) - SUMMARY.size, SUMMARY.unpack_from
     while at < end:
         summary = read(records, at)
-        size, _, _, seconds, _, _, stamp, _, banned, _, _ = summary
+        size, _, _, packed, _, _, stamp, _, banned, _, _ = summary
         if not size or at + size * 8 > len(records):  # the file is damaged
             return
-        if seconds and (stamp + seconds * 1000 > now or banned > now):
+        if packed and (stamp + unpack_period(packed) > now or banned > now):
             yield at, summary
         at += size * 8
 
@@ -88,13 +97,13 @@ def live(records: ring.Buffer, now: int) -> Iterator[tuple[int, tuple[int, ...]]
 def counters(records: bytearray, now: int, only: str | None) -> list[Counter]:
     found = []
     for at, summary in live(records, now):
-        _, capacity, _, seconds, split, length, _, oldest, banned, used, quota = summary
+        _, capacity, _, packed, split, length, _, oldest, banned, used, quota = summary
         start = at + KEY_AT + capacity * ring.SLOT_SIZE
         key = records[start : start + length].decode("utf-8", "replace")
         name, client = key[: split - 1].rpartition(":")[0], key[split:]
         if (only is not None and name != only) or client[:1] == INTERNAL:
             continue
-        period, wait = seconds * 1000, 0
+        period, wait = unpack_period(packed), 0
         if banned or used >= quota or not now - period < oldest <= now:  # else the total is right
             window = Window(name, quota, period, max(banned - now, 0))
             used, wait, _, _ = ring.hit(records, at + RING_AT, capacity, now, window, 1, True)
@@ -105,7 +114,7 @@ def counters(records: bytearray, now: int, only: str | None) -> list[Counter]:
 
 
 def saved(records: bytearray, now: int) -> Iterator[Saved]:
-    for at, (_, capacity, _, seconds, split, length, *_) in live(records, now):
+    for at, (_, capacity, _, packed, split, length, *_) in live(records, now):
         start = at + KEY_AT + capacity * ring.SLOT_SIZE
         key = records[start : start + length].decode("utf-8", "replace")
-        yield Saved(key[:split], key[split:], seconds * 1000, records[at + RING_AT : start])
+        yield Saved(key[:split], key[split:], unpack_period(packed), records[at + RING_AT : start])

@@ -38,7 +38,7 @@ class Records:
             size,
             capacity,
             False,
-            period // 1000,
+            layout.pack_period(period),
             split,
             len(key),
         )
@@ -130,8 +130,8 @@ class Records:
         """When a record expires, and its rank: the share of its quota that is used."""
         memory, start = self.memory, at * 8
         summary = layout.SUMMARY.unpack_from(memory, start)
-        _, capacity, refused, seconds, split, _, stamp, oldest, banned, used, quota = summary
-        period = seconds * 1000
+        _, capacity, refused, packed, split, _, stamp, oldest, banned, used, quota = summary
+        period = layout.unpack_period(packed)
         expires = max(stamp + period, banned)
         client_at = start + layout.KEY_AT + capacity * ring.SLOT_SIZE + min(split, MAX_KEY - 1)
         if expires <= now or banned > now or memory[client_at] == ord(INTERNAL):

@@ -13,7 +13,7 @@ logger = logging.getLogger("ratelimit_window")
 
 VERSION = 1
 
-_COUNTER = re.compile(r"([^{]*):(\d+):{(.*)}", re.DOTALL)
+_COUNTER = re.compile(r"([^{]*):(\d+(?:\.\d+)?):{(.*)}", re.DOTALL)
 
 
 class Keys:
@@ -68,7 +68,7 @@ def parts(prefix: str, key: bytes) -> tuple[str, int, str] | None:
     found = _COUNTER.fullmatch(key.decode(errors="replace"), len(prefix))
     if not found or found[3].startswith(INTERNAL):
         return None
-    return found[1], int(found[2]) * 1000, found[3]
+    return found[1], round(float(found[2]) * 1000), found[3]
 
 
 def hash_tag(key: bytes) -> bytes:
