@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -10,27 +10,30 @@ from asgiref.sync import sync_to_async
 
 from .core.rates import MAX_QUOTA
 from .core.windows import Charge
-from .engine import limiter, process
+from .engine import limiter, process, values
 from .engine.charges import charges_for, may_block
 from .engine.decision import Decision
 from .engine.process import Limiter
 from .limits import registry
+from .limits.callables import as_callable
+from .limits.declaration import RateArgument
 from .limits.definition import Definition
 from .limits.keys import Key, KeyPart, any_value
-from .request import clients, users
+from .request import clients
 from .rules.ruleset import RuleSet
-from .validation import reraise
+from .validation import for_field, reraise
 
 
 class Limit:
     """A client is a request, a user, a model instance, any other value, or nothing for everyone.
 
+    `rate` may be a function, which is called with the client and gives a rate or None.
     `key` and `method` are as on the decorator, and say how to read a request.
     """
 
     def __init__(
         self,
-        rate: str | tuple[int, int] | None,
+        rate: RateArgument | Callable[[Any], RateArgument],
         *,
         name: str,
         key: KeyPart | tuple[KeyPart, ...] | None = None,
@@ -40,16 +43,17 @@ class Limit:
         on_store_error: str | None = None,
     ) -> None:
         with reraise(ValueError):
+            with for_field("rate"):
+                rate_of = as_callable(rate, "client")
             definition = Definition(
-                rate,
+                rate_of or rate,
                 key=key or any_value,
                 method=method,
                 ban=ban,
                 reveal=reveal,
                 on_store_error=on_store_error,
             )
-            if definition.rate_of:
-                raise ValueError("rate: A Limit takes no function. Make one for each rate.")
+            definition.standalone = True
             self._limit = definition.named(name, f"Limit in {registry.caller()}")
         self.name = name
         registry.add(self._limit)
@@ -61,13 +65,13 @@ class Limit:
         """Use some of the quota, if there is that much left."""
         own = process.ready.get(process.mark[0]) or process.get()
         return limiter.hit(
-            own, self._charges(own.loader.ruleset, client, cost), False, _as_request(client)
+            own, self._charges(own.loader.ruleset, client, cost), False, values.as_request(client)
         )
 
     async def ahit(self, client: object = None, cost: float = 1) -> Decision:
         own = process.ready.get(process.mark[0]) or await process.aget()
         charges = await self._acharges(own, client, cost)
-        return await limiter.ahit(own, charges, False, _as_request(client))
+        return await limiter.ahit(own, charges, False, values.as_request(client))
 
     def peek(self, client: object = None, cost: float = 1) -> Decision:
         """Would a hit be admitted? Uses nothing."""
@@ -83,19 +87,19 @@ class Limit:
     def reset(self, client: object = None) -> None:
         """Forget the client's hits and ban. Raises StoreError if the store is down."""
         own, limit = process.ready.get(process.mark[0]) or process.get(), self._limit
-        ruleset, request = own.loader.ruleset, _as_request(client)
+        ruleset, request = own.loader.ruleset, values.as_request(client)
         every = (
             [limit.key.client(request, None)]
             if request is not None
             else self._spellings(ruleset, client)
         )
-        visitor = self._visitor(ruleset, client) if request is None else request
+        given = values.chosen_rates(limit, client, ruleset)
         every += [clients.combine([who, side]) for who in every for side in clients.APART]
         own.store.reset(
             [
                 (window, who)
                 for who in every
-                for window in (*limit.windows, *ruleset.windows(limit, who, None, visitor))
+                for window in (*limit.windows, *values.windows(limit, who, given, client, ruleset))
             ]
         )
 
@@ -106,28 +110,35 @@ class Limit:
         self, ruleset: RuleSet, client: object, cost: float, any_spelling: bool = False
     ) -> list[Charge]:
         limit, units = self._limit, 1 if cost == 1 else _units(cost)
-        if (request := _as_request(client)) is not None:
+        if (request := values.as_request(client)) is not None:
             charges = [] if _is_exempt(request) else charges_for(request, (limit,), None, ruleset)
-            return [(window, who, units) for window, who, _ in charges]
-        every = self._spellings(ruleset, client) if any_spelling else [_client(limit.key, client)]
-        visitor = self._visitor(ruleset, client) if ruleset.by_group else None
+            return [(w, who, 1 if w.at_once else units) for w, who, _ in charges]
+        every = (
+            self._spellings(ruleset, client)
+            if any_spelling
+            else [values.client_of(limit.key, client)]
+        )
+        given = values.chosen_rates(limit, client, ruleset) if limit.rate_of else None
         return [
-            (w, who, units) for who in every for w in ruleset.windows(limit, who, None, visitor)
+            (w, who, 1 if w.at_once else units)
+            for who in every
+            for w in values.windows(limit, who, given, client, ruleset)
         ]
 
     async def _acharges(
         self, own: Limiter, client: Any, cost: float, any_spelling: bool = False
     ) -> list[Charge]:
         ruleset = own.loader.ruleset
-        if self.name in ruleset.by_group or (
-            _as_request(client) is not None and may_block(client, (self._limit,), (), ruleset)
+        if (
+            self._limit.rate_of
+            or self.name in ruleset.by_group
+            or (
+                values.as_request(client) is not None
+                and may_block(client, (self._limit,), (), ruleset)
+            )
         ):
             return await sync_to_async(self._charges)(ruleset, client, cost, any_spelling)
         return self._charges(ruleset, client, cost, any_spelling)
-
-    def _visitor(self, ruleset: RuleSet, value: object) -> users.Visitor | None:
-        asked = self.name in ruleset.by_group and hasattr(value, "is_authenticated")
-        return users.Visitor(value) if asked else None
 
     def _spellings(self, ruleset: RuleSet, value: object) -> list[str]:
         """A view or a rule of this name may know the value in the form that its key gives."""
@@ -138,7 +149,9 @@ class Limit:
             keys.append(_BY_ADDRESS)  # as this limit counts a request
         return list(
             dict.fromkeys(
-                _client(key, value) for key in keys if key is keys[0] or key.may_read(value)
+                values.client_of(key, value)
+                for key in keys
+                if key is keys[0] or key.may_read(value)
             )
         )
 
@@ -146,23 +159,9 @@ class Limit:
 _BY_ADDRESS = Key("ip")
 
 
-def _as_request(client: object) -> Any:
-    return client if hasattr(client, "META") and hasattr(client, "method") else None
-
-
 def _is_exempt(request: Any) -> bool:
     """Has an allow rule matched it?"""
     return any(layer.exempt for layer in getattr(request, "_ratelimit_layers", ()))
-
-
-def _client(key: Key, value: object) -> str:
-    client = key.client_of(value)
-    if not client and hasattr(value, "pk"):  # they would all count as one
-        raise ValueError(
-            f"{value!r} has no primary key to be told apart by. For a visitor who may be "
-            'anonymous, give the Limit key="user" and pass the request.'
-        )
-    return client or clients.GLOBAL
 
 
 def _units(cost: Any) -> int:

@@ -59,6 +59,7 @@ class Definition:
     """Takes the decorator's arguments. Call `named` to get a usable limit."""
 
     unavoidable = False  # True if every request to the view passes through this limit.
+    standalone = False  # True for a `Limit`, whose rate function takes any client.
     path = ""  # The view's dotted path, for a limit that is named after its view.
     serial = 0  # The order in which unnamed limits were put on their functions.
     windows = _OwnWindows()

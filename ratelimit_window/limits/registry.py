@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .declaration import Unnamed
 
 # Only for listing the limits that no URL leads to. No name depends on these.
-_named: WeakValueDictionary[str, Definition] = WeakValueDictionary()
+_named: WeakValueDictionary[tuple[str, bool], Definition] = WeakValueDictionary()
 _unnamed: WeakValueDictionary[int, Definition] = WeakValueDictionary()
 
 # The unnamed decorators on functions that the site made as it started, in that order.
@@ -33,14 +33,19 @@ def add(limit: Definition) -> None:
         if not _started and not (get_urlconf() and "url_patterns" in vars(get_resolver())):
             _at_start.append(limit)
     else:
-        _named.setdefault(limit.name, limit)
+        _named.setdefault((limit.name, limit.standalone), limit)
 
 
 def limits_in_code() -> dict[str, Definition]:
     """By name: those on the URLconf's views, and any other in a module imported so far."""
-    references: list[Any] = [*_unnamed.valuerefs(), *_named.valuerefs()]
+    return {each.name: each for each in every_limit()}
+
+
+def every_limit() -> list[Definition]:
+    """The same, with the views and the `Limit` that share a name. The first of them is last."""
+    references: list[Any] = [*_unnamed.valuerefs(), *reversed(_named.valuerefs())]
     listed = (each() for each in references)
-    return {each.name: each for each in (*listed, *reversed(list(_routed()))) if each}
+    return [each for each in (*listed, *reversed(list(_routed()))) if each]
 
 
 def default_name(limit: "Unnamed") -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 
-import pytest
 from django.contrib.auth.models import User
 
 from ratelimit_window import Limit, ratelimit
@@ -49,8 +48,3 @@ def test_a_limit_can_reset_a_views_counter_of_the_same_name(serve):
     statuses("/a/", 1, method="post", data={"username": "Ann"})
     Limit("1/h", name="login").reset("ann")
     assert statuses("/a/", 2, method="post", data={"username": "ann"}) == [200, 429]
-
-
-def test_a_function_is_rejected_as_a_rate():
-    with pytest.raises(ValueError, match="takes no function"):
-        Limit(lambda request: "1/m", name="a")
