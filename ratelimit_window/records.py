@@ -84,7 +84,7 @@ def _deleted(instance: Rule, using: str, **kwargs: Any) -> None:
     overrides = Override.objects.using(using).filter(limit=instance.name)
     for text in instance.rate, *overrides.values_list("rate", flat=True):
         with contextlib.suppress(ValueError):
-            seconds += (rate.seconds for rate in parse_rates(text))
+            seconds += (int(rate.seconds) for rate in parse_rates(text))
     with contextlib.suppress(ValueError):
         seconds.append(parse_duration(instance.ban))
     names = FormerName.objects.using(using)

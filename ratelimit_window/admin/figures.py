@@ -91,15 +91,16 @@ def _charts(catalog: Catalog, limit: str | None) -> dict[str, Any]:
 
 def _client(catalog: Catalog, row: counters.Usage, search: str) -> dict[str, Any]:
     slots, block = counters.slots(row), blocks.on(catalog, row.limit, row.client_id)
+    empties = slots and not row.window.at_once  # no one knows when a place will be freed
     return {
         "id": _id(row.limit, row.period, row.client_id),
         "usage": row,
         "name": lookup.as_typed(row.client, search),
         "block": block and _terms(block),
         "percent": min(row.used * 100 // (row.quota or 1), 100),
-        "ring": drawings.ring(slots, row.period * 1000),
+        "ring": drawings.ring(slots, row.window.length),
         "free_in": format_wait(row.retry_after) if row.retry_after else "",
-        "empty_in": format_wait(whole_seconds(slots[-1][0])) if slots else "",
+        "empty_in": format_wait(whole_seconds(slots[-1][0])) if empties else "",
     }
 
 

@@ -38,7 +38,7 @@ _DURATIONS = {900: _("15 minutes"), 3600: _("1 hour"), 86_400: _("1 day"), 604_8
 class _Target(forms.Form):
     limit = forms.CharField(max_length=MAX_NAME)
     client = forms.CharField(max_length=clients.MAX_BYTES)
-    period = forms.IntegerField(min_value=1, max_value=MAX_SECONDS)
+    period = forms.FloatField(min_value=1, max_value=MAX_SECONDS)
     seconds = forms.IntegerField(min_value=1, max_value=MAX_SECONDS, required=False)
 
 

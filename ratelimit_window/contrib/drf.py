@@ -10,6 +10,7 @@ from rest_framework import throttling
 from rest_framework.settings import api_settings
 
 from ..core.errors import ParseError
+from ..core.periods import NAMES
 from ..core.rates import Rate, format_rates, parse_rates
 from ..engine import drf, process
 from ..engine.layer import Layer
@@ -79,6 +80,8 @@ class SimpleRateThrottle(_Throttle, throttling.SimpleRateThrottle):
         return api_settings.DEFAULT_THROTTLE_RATES  # as it is now, so that tests can change it
 
     def parse_rate(self, rate: str | None) -> Any:
+        if ours := isinstance(rate, str) and _unless_sliding(rate):
+            return ours[0]
         try:
             return super().parse_rate(rate)
         except (ValueError, LookupError, AttributeError):  # a spelling of ours, such as 5/15m
@@ -182,6 +185,16 @@ def _overrides(throttle: Any, *names: str) -> bool:
     return any(owner.__module__ not in (throttling.__name__, __name__) for owner in owners)
 
 
+@lru_cache(maxsize=1024)
+def _unless_sliding(text: str) -> tuple[Rate, ...]:
+    """The framework reads only a period's first letter, and would take a month for a minute."""
+    try:
+        rates = parse_rates(text)
+    except ParseError:
+        return ()
+    return () if all(rate.slides for rate in rates) else rates
+
+
 def _parse(scope: str | None, rate: object) -> tuple[Rate, ...]:
     try:
         return parse_rates(rate)
@@ -193,10 +206,12 @@ def _parse(scope: str | None, rate: object) -> tuple[Rate, ...]:
 def _limit(
     throttle: Any, scope: str | None, rate: str | None, quota: int, seconds: float
 ) -> tuple[Definition]:
-    rates = () if rate is None else _parse(scope, (int(quota), int(seconds)))
-    if isinstance(rate, str) and (
-        "," in rate or ";" in rate
-    ):  # several rates, of which `parse_rate` gave the first
+    rates: tuple[Rate, ...] = ()
+    if rate is not None:
+        first = Rate(int(quota), seconds)
+        rates = (first,) if first.period in NAMES else _parse(scope, (int(quota), int(seconds)))
+    # Of several rates, `parse_rate` gave the first.
+    if isinstance(rate, str) and ("," in rate or ";" in rate):
         rates += _parse(scope, rate)[1:]
     own_key = _overrides(throttle, "get_cache_key", "get_ident", "cache_format")
     key = get_cache_key if own_key else throttle._counted_by

@@ -26,6 +26,7 @@ NAMES = {AT_ONCE: "at once", DAY: "calendar day", WEEK: "calendar week", MONTH: 
 
 # The period of each calendar ring, and the DAY, WEEK or MONTH that it counts.
 CALENDAR = {unit + turn * _STEP: unit for unit in (DAY, WEEK, MONTH) for turn in range(_TURNS)}
+RESERVED = {AT_ONCE, *CALENDAR}
 
 
 class Turn(NamedTuple):

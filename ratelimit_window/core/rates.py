@@ -1,5 +1,6 @@
 """Rates and durations, as people spell them."""
 
+import math
 import re
 from datetime import timedelta
 from typing import NamedTuple
@@ -62,10 +63,27 @@ class Rate(NamedTuple):
         return not self.seconds % 1
 
     @property
+    def per(self) -> int | str:
+        """The period in a report: seconds if it slides, and else its name."""
+        return periods.NAMES.get(self.period) or int(self.seconds)
+
+    @property
     def label(self) -> str:
         """What tells it from the other rates of its limit in a header."""
-        name = periods.NAMES.get(self.period)
-        return name.replace(" ", "-") if name else format_duration(int(self.seconds))
+        per = self.per
+        return per.replace(" ", "-") if isinstance(per, str) else format_duration(per)
+
+    def admits(self, cost: int) -> int:
+        """How many requests of this cost fit. A request takes one place whatever its cost."""
+        return self.quota if self.at_once else self.quota // cost
+
+    def most_under(self, other: "Rate", cost: int) -> float:
+        """The most requests of this cost that it lets the other rate count: infinite if unknown."""
+        if self.seconds == other.seconds:
+            return self.admits(cost)
+        if self.slides and not other.at_once:
+            return self.admits(cost) * math.ceil(other.seconds / self.seconds)
+        return math.inf
 
     def __str__(self) -> str:
         if name := periods.NAMES.get(self.period):

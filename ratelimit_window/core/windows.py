@@ -41,6 +41,7 @@ class Window:
     enforced: bool = field(init=False)
     at_once: bool = field(init=False)
     timed: bool = field(init=False)  # its verdicts need `with_ends`
+    length: int = field(init=False)  # the period as a client knows it
     prefix: str = field(init=False)
     policy: str = field(init=False)
 
@@ -50,8 +51,8 @@ class Window:
         self.at_once = self.period == periods.AT_ONCE
         self.timed = bool(self.until or self.turn or self.at_once)
         self.prefix = f"{self.name}:{periods.in_seconds(self.period)}:"
-        length = self.turn.ends - self.turn.starts if self.turn else self.period
-        extent = 'qu="concurrent-requests"' if self.at_once else f"w={length // 1000}"
+        self.length = self.turn.ends - self.turn.starts if self.turn else self.period
+        extent = 'qu="concurrent-requests"' if self.at_once else f"w={self.length // 1000}"
         self.policy = f'"{self.label}";q={self.quota};{extent}'
 
     @property

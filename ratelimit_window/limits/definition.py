@@ -139,7 +139,7 @@ class Definition:
         windows = _windows(self.name, rates, mode, *options)
         for window in windows:
             if window.period in periods.CALENDAR:
-                return _current(windows)
+                return tuple(map(current, windows))
         return windows
 
     def rates_for(self, request: object) -> tuple[Rate, ...]:
@@ -223,16 +223,15 @@ def _windows(
     )
 
 
-def current_turn(unit: int) -> periods.Turn:
+def turn_at(unit: int, now: int) -> periods.Turn:
     """By TIME_ZONE, since a visitor who could choose the active zone could choose a new day."""
-    return periods.turn_at(unit, clock.now(), settings.TIME_ZONE)
+    return periods.turn_at(unit, now, settings.TIME_ZONE)
 
 
-def _current(windows: tuple[Window, ...]) -> tuple[Window, ...]:
-    return tuple(
-        during(each, current_turn(each.period)) if each.period in periods.CALENDAR else each
-        for each in windows
-    )
+def current(window: Window) -> Window:
+    """The window itself, or for a calendar rate the one that is counting now."""
+    unit = periods.CALENDAR.get(window.period)
+    return during(window, turn_at(unit, clock.now())) if unit else window
 
 
 _cached_rates = lru_cache(maxsize=512)(parse_rates)

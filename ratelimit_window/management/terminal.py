@@ -11,7 +11,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..core.rates import Rate, format_wait
+from ..core.rates import Rate, format_wait, parse_rates
 from ..models import Override
 from ..operations.activity import Activity
 from ..operations.catalog import Entry, when
@@ -179,7 +179,7 @@ def trials(reports: list[dict[str, Any]]) -> RenderableType:
     peaks = {
         (r["rule"], peak["period"]): [
             r["rule"] or gettext("all"),
-            *(Rate(peak[each], peak["period"]) for each in ("p50", "p90", "p99", "p99.9", "max")),
+            *(_rate(peak[each], peak["period"]) for each in ("p50", "p90", "p99", "p99.9", "max")),
         ]
         for r in reports
         for peak in r["peaks"]
@@ -235,3 +235,7 @@ def _sparkline(limit: Activity, width: int) -> Text:
             _SPARKS[-(-height * 8 // most)], "red" if bad else "yellow" if nearly else "green"
         )
     return drawn
+
+
+def _rate(quota: int, period: int | str) -> Rate:
+    return parse_rates((quota, period))[0]

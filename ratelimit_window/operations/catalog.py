@@ -19,7 +19,7 @@ from django.utils.formats import date_format
 from django.utils.translation import gettext
 
 from ..core import clock
-from ..core.rates import MAX_QUOTA, format_rates
+from ..core.rates import MAX_QUOTA, Rate, format_rates
 from ..core.windows import Window
 from ..engine import arrivals, process
 from ..limits.definition import Definition
@@ -71,7 +71,7 @@ class Catalog:
     def discover(self, counter: Counter) -> None:
         """Add a limit known only by its counter, such as a `Limit` that only a task imports."""
         if counter.name not in self.limits and counter.name not in self._former_rules:
-            rate = counter.quota, counter.period // 1000
+            rate = str(Rate.of(counter.quota, counter.period))
             limit = Definition(
                 rate, key=any_value, reveal=counter.client.startswith(clients.REVEALED)
             )

@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from django.utils.translation import gettext
 
-from ..core import clock
-from ..core.rates import Rate
-from ..core.windows import NEVER, Charge, Window
+from ..core import clock, periods
+from ..core.rates import Rate, parse_rates
+from ..core.windows import NEVER, Charge, Window, wait_until, with_end
 from ..engine import process
 from ..engine.decision import whole_seconds
 from ..engine.metrics import batches
+from ..limits.definition import current
 from ..request import clients
 from ..stores.base import Counter, StoreError
 from . import blocks, instances
@@ -32,7 +33,7 @@ class Usage:
     user: str | None
     used: int
     quota: int
-    period: int  # seconds
+    period: int | str  # seconds, or the name of a period that does not slide
     rate: str
     mode: str
     blocked: bool
@@ -40,7 +41,7 @@ class Usage:
 
     @property
     def window(self) -> Window:
-        return Window(self.limit, self.quota, self.period * 1000)
+        return current(Window(self.limit, self.quota, parse_rates(self.rate)[0].period))
 
 
 class Top(NamedTuple):
@@ -76,10 +77,10 @@ def top(
     if blocked:
         candidates = [each for each in _under_current_terms(catalog, candidates) if each.wait]
     fullest = heapq.nlargest(count or len(candidates), candidates, key=_fullness)
-    current = sorted(_under_current_terms(catalog, fullest), key=_fullness, reverse=True)
-    names = usernames([counter.client for counter in current])
-    shown = instances.names_of(counter.client for counter in current)
-    rows = [_usage(catalog, counter, names, shown) for counter in current]
+    ranked = sorted(_under_current_terms(catalog, fullest), key=_fullness, reverse=True)
+    names = usernames([counter.client for counter in ranked])
+    shown = instances.names_of(counter.client for counter in ranked)
+    rows = [_usage(catalog, counter, names, shown) for counter in ranked]
     return Top(rows, len(candidates) - len(fullest) + len(rows), partial)
 
 
@@ -88,7 +89,7 @@ def known_clients(limit: str, seconds: float = 0.5) -> list[str]:
     started = time.monotonic()
     found: list[str] = []
     with contextlib.suppress(StoreError):
-        for batch in process.store().scan(limit):
+        for batch in _scan(limit):
             found += (counter.client for counter in batch)
             if len(found) > 5000 or time.monotonic() - started > seconds:
                 break
@@ -97,7 +98,11 @@ def known_clients(limit: str, seconds: float = 0.5) -> list[str]:
 
 def slots(row: Usage) -> list[tuple[int, int]]:
     """(milliseconds until it leaves, count) for each slot of the row's ring."""
-    return process.store().slots(row.window, row.client_id)
+    window = row.window
+    found = process.store().slots(window, row.client_id)
+    if window.turn and found:  # they all leave together
+        return [(wait_until(window.turn.ends), sum(count for _, count in found))]
+    return found
 
 
 def reset(catalog: Catalog, limit: str | None = None, client: str = "") -> int:
@@ -107,9 +112,9 @@ def reset(catalog: Catalog, limit: str | None = None, client: str = "") -> int:
     return len(found)
 
 
-def reset_exactly(catalog: Catalog, limit: str, client_id: str, period: int) -> None:
+def reset_exactly(catalog: Catalog, limit: str, client_id: str, seconds: float) -> None:
     """Reset one client under every rate of one limit, without searching the store."""
-    windows = [Window(limit, 0, period * 1000)]
+    windows = [current(Window(limit, 0, round(seconds * 1000)))]
     if known := catalog.limits.get(limit):
         windows += catalog.windows(known, client_id)
     forget([(window, client_id) for window in windows])
@@ -129,7 +134,7 @@ def forget(counters: list[tuple[Window, str]]) -> None:
 
 def _find(catalog: Catalog, limit: str | None, client: str) -> Iterator[list[Counter]]:
     if not client:
-        yield from process.store().scan(limit)
+        yield from _scan(limit)
         return
     search = Search(client)
     # Known limits can be asked directly, so the answer does not hang on a full scan.
@@ -143,14 +148,32 @@ def _find(catalog: Catalog, limit: str | None, client: str) -> Iterator[list[Cou
             for window in catalog.windows(each, who)
         ]
     )
-    for batch in process.store().scan(limit):
+    for batch in _scan(limit):
         search.learn(counter.client for counter in batch)
         yield [counter for counter in batch if search.matches(counter.client)]
 
 
+def _scan(limit: str | None) -> Iterator[list[Counter]]:
+    return map(_as_of_now, process.store().scan(limit))
+
+
+def _as_of_now(counters: list[Counter]) -> list[Counter]:
+    """Leave out those of past calendar periods, and give the waits that a client would get."""
+    found = [each for each in counters if each.period not in periods.RESERVED]
+    if len(found) < len(counters):
+        window_of = cache(lambda period: current(Window("", 0, period)))
+        found += (
+            each._replace(wait=with_end(window_of(each.period), (0, each.wait, 0, 0))[1])
+            for each in counters
+            if each.period in periods.RESERVED and window_of(each.period).period == each.period
+        )
+    return found
+
+
 def _peek(charges: list[Charge]) -> list[Counter]:
     store = process.store()
-    return [
+    charges = [(window, who, 1 if window.at_once else cost) for window, who, cost in charges]
+    found = [
         Counter(window.name, window.period, client, window.quota, used, wait)
         for batch in batches(charges)
         for (window, client, _), (used, wait, _, _) in zip(
@@ -158,6 +181,7 @@ def _peek(charges: list[Charge]) -> list[Counter]:
         )
         if used or wait > 0
     ]
+    return _as_of_now(found)
 
 
 def _under_current_terms(catalog: Catalog, counters: list[Counter]) -> list[Counter]:
@@ -168,7 +192,7 @@ def _under_current_terms(catalog: Catalog, counters: list[Counter]) -> list[Coun
         windows = catalog.windows(limit, counter.client) if limit else ()
         window = next((each for each in windows if each.period == counter.period), None)
         overrides = catalog.ruleset.overrides.get(counter.name)
-        rate = Rate(counter.quota, counter.period // 1000)
+        rate = Rate.of(counter.quota, counter.period)
         if overrides and overrides.may_hide(counter.client, rate):
             same.append(counter)  # only its latest request could tell what applies
         elif override := catalog.blocking_override(counter.name, counter.client):
@@ -195,6 +219,7 @@ def _usage(
     if block and block.site_wide and wait != NEVER:
         wait = max(block.expires - clock.now(), wait, 1) if block.expires else NEVER
         mode = "enforce"
+    rate = Rate.of(counter.quota, counter.period)
     return Usage(
         limit=counter.name,
         client=instances.display(counter.client, shown),
@@ -202,8 +227,8 @@ def _usage(
         user=next(filter(None, users), None),
         used=counter.used,
         quota=counter.quota,
-        period=counter.period // 1000,
-        rate=str(Rate(counter.quota, counter.period // 1000)),
+        period=rate.per,
+        rate=str(rate),
         mode=mode,
         blocked=wait != 0,
         retry_after=whole_seconds(wait) if wait >= 0 else None,

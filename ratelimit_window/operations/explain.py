@@ -11,7 +11,6 @@ from django.utils.translation import gettext
 
 from ..conf import middleware_position
 from ..core.addresses import format_address, parse_address
-from ..core.rates import Rate
 from ..core.windows import Charge, Result
 from ..engine import process, responses
 from ..engine.decision import Decision, whole_seconds
@@ -186,7 +185,7 @@ def _applied(
             applies=True,
             why=why,
             mode="enforce" if window.enforced else "watch",
-            rate=str(Rate(window.quota, window.period // 1000)) if counts else "",
+            rate=str(window.rate) if counts else "",
             client=clients.display(client),
             used=used if counts else None,
             full=bool(wait),

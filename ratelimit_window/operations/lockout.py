@@ -4,7 +4,6 @@ The change is made in a transaction that is rolled back. The admin's pages are t
 the rules as they were and as they would be, by the code that plans real requests.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from io import BytesIO
@@ -21,7 +20,6 @@ from django.utils.text import get_text_list
 from django.utils.translation import gettext
 
 from ..core import clock
-from ..core.rates import Rate
 from ..core.windows import Charge
 from ..models import Rule
 from ..rules import tables
@@ -72,7 +70,7 @@ def _losses(visits: list[_Visit], before: RuleSet, after: RuleSet) -> Iterator[s
         for charge in list(filter(_closes, has)) or has:
             if not any(_as_strict(old, charge) for old in had):
                 window = charge[0]
-                rate = "" if _closes(charge) else str(Rate(window.quota, window.period // 1000))
+                rate = "" if _closes(charge) else str(window.rate)
                 losses[window.name, rate][page].add(signed_in)
     for (name, rate), pages in losses.items():
         said = gettext("%(name)s would block you from %(pages)s.")
@@ -95,7 +93,7 @@ def _closes(charge: Charge) -> bool:
 def _as_strict(old: Charge, new: Charge) -> bool:
     """Would the new limit admit all that the old one does?"""
     (had, old_client, old_cost), (has, new_client, new_cost) = old, new
-    most = had.quota // max(old_cost, 1) * math.ceil(has.period / had.period)
+    most = had.rate.most_under(has.rate, max(old_cost, 1))
     return (
         old_client == new_client
         and most * max(new_cost, 1) <= has.quota

@@ -40,11 +40,7 @@ def _hides(ruleset: RuleSet, strict: CompiledRule, loose: CompiledRule) -> bool:
         # An override for some clients may reverse which of the two is stricter.
         and not any(any(ruleset.overrides.get(x.name, ())) for x in (first, second))
         and all(
-            any(
-                rate.quota // first.cost * -(-other.seconds // rate.seconds)
-                < other.quota // second.cost
-                for rate in rates
-            )
+            any(rate.most_under(other, first.cost) < other.admits(second.cost) for rate in rates)
             for other in others
         )
     )

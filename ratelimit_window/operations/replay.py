@@ -22,14 +22,16 @@ from django.utils.translation import gettext
 
 from ..core import ring
 from ..core.paths import PathPattern
-from ..core.rates import MAX_QUOTA, Rate, format_rates
+from ..core.periods import CALENDAR
+from ..core.rates import MAX_QUOTA, Rate, format_rates, parse_rates
 from ..core.windows import Charge, Verdict, Window, all_at_once
 from ..engine.charges import plan_rules
-from ..limits.definition import COUNTS
+from ..limits.definition import COUNTS, turn_at
 from ..request import clients, routes, spellings
 from ..rules.exemptions import unless_exempt
 from ..rules.rule import CompiledRule
 from ..rules.ruleset import RuleSet
+from ..validation import invalid
 from .logs import Line, split_request
 
 _RUN = 200_000  # numbers sorted in memory at a time
@@ -64,20 +66,25 @@ class Trial:
 
 
 class _Rings(dict[str, bytearray]):
-    """One window's rings, by client. `age` drops those that have long been idle."""
+    """One window's rings, by client. `age` drops those that are long idle or of a past period."""
 
     def __init__(self, window: Window) -> None:
         self.window = window
         self.peaks: dict[str, int] = {}
         self._older: dict[str, bytearray] = {}
-        self._aged = 0
+        self._aged = self._turn_ends = 0
+        self._unit = CALENDAR.get(window.period)
 
     def __missing__(self, client: str) -> bytearray:
         self[client] = buffer = self._older.pop(client, None) or bytearray(ring.EMPTY)
         return buffer
 
     def age(self, now: int) -> None:
-        if now - self._aged > 2 * (self.window.period + self.window.ban):
+        if self._unit:
+            if now >= self._turn_ends:
+                self._turn_ends = turn_at(self._unit, now).ends
+                self.clear()
+        elif now - self._aged > 2 * (self.window.period + self.window.ban):
             self._older, self._aged = dict(self), now
             self.clear()
 
@@ -93,9 +100,11 @@ class _Counters(dict[Window, _Rings]):
 
     def __init__(self) -> None:
         self.gauges: dict[tuple[str, int], _Rings] = {}
+        self._now = 0
 
     def __missing__(self, window: Window) -> _Rings:
         self[window] = rings = _Rings(window)
+        rings.age(self._now)
         return rings
 
     def gauge_for(self, name: str, period: int) -> _Rings:
@@ -120,9 +129,21 @@ class _Counters(dict[Window, _Rings]):
             for number in heapq.merge(*runs):
                 if number >= next_second:
                     next_second, now = (number >> 32) + 1 << 32, (number >> 32) * 1000
+                    self._now = now
                     for rings in self.values():
                         rings.age(now)
                 yield now, things[number & 0xFFFFFFFF]
+
+
+def parse_candidate(text: str) -> tuple[Rate, ...]:
+    rates = parse_rates(text)
+    if any(rate.at_once for rate in rates):
+        message = gettext(
+            "%(value)s cannot be replayed, because a log does not say how long each request "
+            "lasted. Leave out the rate with “at once”."
+        )
+        raise invalid(message, text)
+    return rates
 
 
 def try_rates(
@@ -133,8 +154,8 @@ def try_rates(
     seen: Counter[str] = Counter()
     for rates in candidates:
         trial = Trial(None, format_rates(rates))
-        every = [counters[Window("", rate.quota, rate.seconds * 1000)] for rate in rates]
-        gauges = [counters[Window("", MAX_QUOTA, rate.seconds * 1000)] for rate in rates]
+        every = [counters[Window("", rate.quota, rate.period)] for rate in rates]
+        gauges = [counters[Window("", MAX_QUOTA, rate.period)] for rate in rates]
         trial.seen, trial.peaks = seen, {each.window.period: each.peaks for each in gauges}
         contenders.append((trial, every, gauges))
     covered = _path_filter(path)
@@ -169,14 +190,17 @@ def try_rates(
 
 def skipped_rules(ruleset: RuleSet) -> list[str]:
     message = gettext("Skipped %(name)s: it needs %(what)s, which a log lacks.")
-    lacks = {rule.name: _lacking(rule) for rule in ruleset.matcher.rules}
+    lacks = {rule.name: _lacking(rule, ruleset) for rule in ruleset.matcher.rules}
     return [message % {"name": name, "what": what} for name, what in lacks.items() if what]
 
 
-def _lacking(rule: CompiledRule) -> str:
+def _lacking(rule: CompiledRule, ruleset: RuleSet) -> str:
     """What the rule needs that a log lacks; "" if it can be replayed."""
     limit = rule.limit
+    overrides = itertools.chain(*ruleset.overrides.get(rule.name, {}).values())
+    rates = [*limit.rates, *(r for each in overrides if each.in_force() for r in each.rates)]
     needs = {
+        gettext("how long each request lasted"): any(rate.at_once for rate in rates),
         gettext("the user"): rule.needs_user,
         gettext("the host"): rule.host,
         gettext("a header, cookie or form field"): limit.key.kinds & {"header", "cookie", "post"},
@@ -191,9 +215,9 @@ def try_rules(lines: Iterable[Line], ruleset: RuleSet, path: PathPattern | None)
     trials = {
         rule.name: Trial(rule.name, rule.limit.rate if rule.action == "limit" else rule.action)
         for rule in ruleset.matcher.rules
-        if rule.action != "allow" and not _lacking(rule) and not rule.inactive_reason()
+        if rule.action != "allow" and not _lacking(rule, ruleset) and not rule.inactive_reason()
     }
-    usable = {rule for rule in ruleset.matcher.rules if not _lacking(rule)}
+    usable = {rule for rule in ruleset.matcher.rules if not _lacking(rule, ruleset)}
     counters, covered = _Counters(), _path_filter(path)
 
     @lru_cache(4096)
@@ -244,14 +268,14 @@ def _path_filter(pattern: PathPattern | None) -> Callable[[str], bool]:
     return covered
 
 
-def _spread(period: int, peaks: dict[str, int]) -> dict[str, int]:
+def _spread(period: int, peaks: dict[str, int]) -> dict[str, int | str]:
     """A limit set to one of these figures would have spared that share of the clients."""
     ordered = sorted(peaks.values()) or [0]
     shares = {"p50": 500, "p90": 900, "p99": 990, "p99.9": 999, "max": 1000}
     at = {
         name: ordered[math.ceil(len(ordered) * share / 1000) - 1] for name, share in shares.items()
     }
-    return {"period": period // 1000, **at}
+    return {"period": Rate.of(0, period).per, **at}
 
 
 def _request(address: str, request_line: str) -> HttpRequest:

@@ -2,10 +2,12 @@
 
 import re
 
+from django.conf import settings
 from django.http import HttpRequest
 from django.utils.text import get_text_list
 from django.utils.translation import get_language, gettext, ngettext
 
+from ..core import periods
 from ..core.rates import Rate, format_duration, format_rates
 from ..limits.definition import METHODS, Definition
 from ..limits.keys import Part
@@ -31,7 +33,7 @@ def sentence(
         parts["rates"] = _and([_rate(rate) for rate in rates or limit.rates]) or limit.rate
         parts["key"] = _and([_key(part) for part in limit.key.parts])
         text = gettext("Limit %(requests)s to %(rates)s %(key)s.") % parts
-    more = _counting(limit) if rule.action == "limit" else []
+    more = _counting(limit, rates or limit.rates) if rule.action == "limit" else []
     if rule.starts:
         more.append(gettext("Start: %s.") % when(rule.starts))
     if rule.expires:
@@ -70,7 +72,7 @@ def risks(rule: CompiledRule, mode: str = "") -> list[str]:
     if rule.action == "allow":
         everyone = anywhere and not rule.group and rule.users != "signed_in"
         return [gettext("It exempts everyone that it matches, whoever they are.")] * everyone
-    if rule.action == "limit" and all(rate.quota >= rule.limit.cost for rate in rule.limit.rates):
+    if rule.action == "limit" and all(rate.admits(rule.limit.cost) for rate in rule.limit.rates):
         return []
     everything = rule.action == "limit" or anywhere
     return [gettext("It refuses every request that it matches.")] * everything
@@ -151,7 +153,7 @@ def _requests(rule: CompiledRule) -> str:
     return " ".join(words)
 
 
-def _counting(limit: Definition) -> list[str]:
+def _counting(limit: Definition, rates: tuple[Rate, ...]) -> list[str]:
     said = []
     if limit.cost > 1:
         said.append(gettext("Each request counts as %d.") % limit.cost)
@@ -159,8 +161,15 @@ def _counting(limit: Definition) -> list[str]:
         said.append(gettext("Only errors count."))
     if limit.count == "failed_logins":
         said.append(gettext("Only requests that sign no one in count."))
-    if limit.ban:
+    sliding = [_rate(rate) for rate in rates if rate.slides]
+    if limit.ban and len(sliding) == len(rates):
         said.append(gettext("A client that goes over stays refused for %s.") % _span(limit.ban))
+    elif limit.ban and sliding:
+        parts = {"rates": get_text_list(sliding), "ban": _span(limit.ban)}
+        said.append(gettext("A client that goes over %(rates)s stays refused for %(ban)s.") % parts)
+    if any(rate.calendar for rate in rates):
+        zone = settings.TIME_ZONE
+        said.append(gettext("A calendar period starts at midnight, %s time.") % zone)
     if limit.on_store_error == "allow":
         said.append(gettext("While the store is down, they all pass."))
     if limit.on_store_error == "deny":
@@ -169,7 +178,14 @@ def _counting(limit: Definition) -> list[str]:
 
 
 def _rate(rate: Rate) -> str:
-    parts = {"quota": rate.quota, "period": _span(rate.seconds).removeprefix("1 ")}
+    if rate.at_once:
+        return gettext("%d at once") % rate.quota
+    period = {
+        periods.DAY: gettext("calendar day"),
+        periods.WEEK: gettext("calendar week"),
+        periods.MONTH: gettext("calendar month"),
+    }.get(rate.period) or _span(int(rate.seconds)).removeprefix("1 ")
+    parts = {"quota": rate.quota, "period": period}
     return gettext("%(quota)d per %(period)s") % parts
 
 

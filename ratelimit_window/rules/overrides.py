@@ -1,5 +1,6 @@
 """Overrides, compiled, and finding those of a limit that cover a visitor."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -110,17 +111,20 @@ class Overrides(dict[str, list[CompiledOverride]]):
         return found
 
     def _generosity(self, below: list[CompiledOverride]) -> Callable[[CompiledOverride], Any]:
-        """Ranks by mode, then by what the rates admit in the long run, then in one burst."""
+        """Ranks by mode, then by what the rates admit in the long run, in a burst, and at once."""
         rule = self._rule
         own = (rule.limit.rates, rule.limit.mode) if rule else ((), "enforce")
         sign = -1 if rule and rule.action == "allow" else 1  # to enforce that is to be generous
 
-        def rank(override: CompiledOverride) -> tuple[int, float, int]:
+        def rank(override: CompiledOverride) -> tuple[float, ...]:
             rates, mode = apply([*below, override], *own)
+            over_time = [rate for rate in rates if not (rate.at_once and rate.quota)]
+            unbounded = math.inf if rates else 0
             return (
                 sign * MODES.index(mode),
-                min((rate.quota / rate.seconds for rate in rates), default=0),
-                min((rate.quota for rate in rates), default=0),
+                min((rate.quota / rate.seconds for rate in over_time), default=unbounded),
+                min((rate.quota for rate in over_time), default=unbounded),
+                min((rate.quota for rate in rates if rate.at_once), default=unbounded),
             )
 
         return rank

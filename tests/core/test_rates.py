@@ -28,7 +28,7 @@ def test_every_spelling_of_a_rate_parses_and_survives_formatting(text, rates):
 
 @pytest.mark.parametrize(
     "text",
-    ["5/hh", "5/0s", "-1/m", "5/month", "5", "5/", "", "1.5/m", "1,000/h", "5/ms", 5, (5, 0)],
+    ["5/hh", "5/0s", "-1/m", "5/year", "5", "5/", "", "1.5/m", "1,000/h", "5/ms", 5, (5, 0)],
 )
 def test_a_bad_rate_shows_the_valid_spellings(text):
     with pytest.raises(ValueError, match="100/m, 5/15m"):

@@ -86,7 +86,7 @@ def test_block_false_marks_the_request_and_lets_it_through(serve, client):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"rate": "5/month"}, "rate: '5/month' is not a rate"),
+        ({"rate": "5/year"}, "rate: '5/year' is not a rate"),
         ({"key": "usr"}, "key: 'usr' is not a key"),
         ({"key": "header:"}, "not a key"),
         ({"key": akey}, "is async"),

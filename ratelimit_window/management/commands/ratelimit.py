@@ -21,7 +21,7 @@ from rich.progress import Progress
 
 from ...core import clock
 from ...core.paths import PathPattern
-from ...core.rates import parse_rates, parse_typed_duration
+from ...core.rates import parse_typed_duration
 from ...engine import process
 from ...engine.decision import whole_seconds
 from ...operations import (
@@ -181,7 +181,7 @@ class Command(BaseCommand):
 
     def do_replay(self, files: list[str], rate: list[str], path: str | None, **_: Any) -> None:
         with for_field("--rate"):
-            candidates = [parse_rates(each) for each in rate]
+            candidates = [replay.parse_candidate(each) for each in rate]
         with for_field("--path"):
             pattern = None if path is None else PathPattern(path)
         size = sum(os.path.getsize(name) for name in files if name != "-")
