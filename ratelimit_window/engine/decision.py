@@ -1,8 +1,12 @@
 """The answer to one request or one `Limit.hit`, over all the limits that it met."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
 
 from ..core.windows import Charge, Result, Verdict, with_ends
+
+if TYPE_CHECKING:
+    from .places import Hold
 
 
 class Decision:
@@ -12,8 +16,9 @@ class Decision:
     exceeded, else the one with least left. They are None if no limit applied.
     """
 
-    __slots__ = ("_results",)
+    __slots__ = ("__weakref__", "_hold", "_results")
     _results: Sequence[Result]
+    _hold: "Hold | None"  # set only by a `Limit` that has a rate of `N at once`
 
     @classmethod
     def of(cls, results: Sequence[Result]) -> "Decision":
@@ -72,6 +77,21 @@ class Decision:
         result = deciding(self._results)
         wait = result[1][1] if result else 0
         return whole_seconds(wait) if wait >= 0 else None
+
+    def __enter__(self) -> Self:
+        """The block runs even if the hit was refused. Its end frees the places that were taken."""
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if hold := getattr(self, "_hold", None):
+            hold.free()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        if hold := getattr(self, "_hold", None):
+            await hold.afree()
 
 
 def decide(charges: Sequence[Charge], verdicts: Sequence[Verdict]) -> Decision:

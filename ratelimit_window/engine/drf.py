@@ -36,7 +36,7 @@ def ask(request: Any, view: Any, limits: Sequence[Definition], all_rules: bool =
     rules = deferred.take(getattr(request, "_request", request), all_rules)
     if not hasattr(view, "_ratelimit_open") or getattr(view, "request", None) is not request:
         layer = enter(request, limits, rules, advisory=True)  # no response will follow
-        leave(layer, None)
+        leave(layer, None, going_on=True)
     elif rules and limits:
         _enter(view, request, (), rules)
         layer = _enter(view, request, limits, ())

@@ -14,6 +14,7 @@ from ..rules.ruleset import RuleSet
 from . import arrivals, bans, floods, headers, nesting
 from .charges import charges_for, plan_rules
 from .decision import Decision, merge
+from .places import Hold
 from .process import Limiter
 
 _OWN_COUNTS = (*COUNTS.values(), bans.never)
@@ -30,9 +31,9 @@ class Layer:
     """
 
     __slots__ = (
-        "advisory", "cancelled", "charges", "collected", "conditional", "exempt", "http_request",
-        "hung_up", "inner", "limiter", "limits", "outer", "passed", "postponed", "refusal",
-        "refused", "request", "results", "stopped", "target",
+        "advisory", "cancelled", "charges", "collected", "conditional", "exempt", "hold",
+        "http_request", "hung_up", "inner", "limiter", "limits", "outer", "passed", "postponed",
+        "refusal", "refused", "request", "results", "stopped", "target",
     )  # fmt: skip
 
     def __init__(
@@ -65,6 +66,7 @@ class Layer:
         self.refused = False
         self.stopped = False  # the request went no further than this layer
         self.refusal: Any = None  # the response that it stopped with
+        self.hold: Hold | None = None  # the places that it took
         self.hung_up = False
         self.cancelled = False  # the client hung up before the view was reached
         self.passed = True  # until the request turns out to have been refused
@@ -107,6 +109,7 @@ class Layer:
             timed = timed or window.timed
         if timed:
             results = with_ends(results)
+            self.hold = self.limiter.places.hold(results, request)
         if limited and self.conditional:
             results = bans.without_unconfirmed(results)
         self.results = results
@@ -173,6 +176,14 @@ class Layer:
             headers.add(request, response, request.ratelimit._results, style)
         return refunds
 
+    def keeps_places(self, response: Any) -> bool:
+        """After `settle`: does the response take over the places? If not, the caller frees them."""
+        if not self.hold or not self.passed or response is None:
+            return False
+        request = self.http_request
+        served = self.target is nesting.ROUTED or getattr(request, "resolver_match", None)
+        return self.hold.free_with(request, response, bool(served))
+
     def take_back(self, results: Sequence[Result]) -> list[Refund]:
         """Strike these charges from the request's figures. The caller tells the store."""
         refunds = []
@@ -180,6 +191,8 @@ class Layer:
             if stamp:
                 refunds.append((charge, stamp))
         if refunds:
+            # Renewal changes a place's stamp, so only its hold can free it.
+            refunds = [each for each in refunds if not each[0][0].at_once]
             undone = {c: (v[0] - c[2], v[1], v[2], 0) for c, v in results if v[3]}
             self.results = [(c, undone.get(c, v)) for c, v in self.results]
             request = self.http_request
@@ -210,7 +223,7 @@ class Layer:
             self.results = ()
         functions = {charge[0].counts for charge, verdict in self.results if verdict[3]}
         left_out = [each for each in functions if each and not self._counts(each, response)]
-        return [each for each in self.results if each[0][0].counts in left_out]
+        return [(c, v) for c, v in self.results if c[0].counts in left_out and not c[0].at_once]
 
     def _counts(self, function: Any, response: Any) -> object:
         if response is not None or function is bans.never:

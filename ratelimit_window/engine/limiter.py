@@ -45,8 +45,15 @@ def guard(
             layer.cancel()
             raise
         finally:
-            if refunds := layer.settle(response):
-                limiter.store.refund(refunds)
+            try:
+                if refunds := layer.settle(response):
+                    limiter.store.refund(refunds)
+            except BaseException:  # from a `count` function
+                response = None
+                raise
+            finally:
+                if layer.hold and not layer.keeps_places(response):
+                    layer.hold.free()
 
     return serve
 
@@ -76,12 +83,19 @@ def aguard(
             layer.cancel()
             raise
         finally:
-            if layer.conditional and layer.asks_site_code(response):
-                refunds = await uninterrupted(sync_to_async(layer.settle)(response))
-            else:
-                refunds = layer.settle(response)
-            if refunds:
-                await limiter.store.arefund(refunds)
+            try:
+                if layer.conditional and layer.asks_site_code(response):
+                    refunds = await uninterrupted(sync_to_async(layer.settle)(response))
+                else:
+                    refunds = layer.settle(response)
+                if refunds:
+                    await limiter.store.arefund(refunds)
+            except BaseException:
+                response = None
+                raise
+            finally:
+                if (hold := layer.hold) and not layer.keeps_places(response):
+                    await (hold.afree_after_view() if layer.hung_up else hold.afree())
 
     return serve
 
@@ -100,16 +114,25 @@ def enter(
     return layer
 
 
-def leave(layer: Layer, response: Any) -> None:
-    if refunds := layer.settle(response):
-        layer.limiter.store.refund(refunds)
+def leave(layer: Layer, response: Any, going_on: bool = False) -> None:
+    """`going_on` says that the request is still being served, though no response will be seen."""
+    try:
+        if refunds := layer.settle(response):
+            layer.limiter.store.refund(refunds)
+    finally:
+        if layer.hold and not layer.keeps_places(going_on or response):
+            layer.hold.free()
 
 
 def hit(
     limiter: process.Limiter, charges: list[Charge], peek: bool, request: Any = None
 ) -> Decision:
-    """For `Limit`, which has no view to call, and so nothing to give back."""
+    """For `Limit`, which has no view to call. The decision holds any places."""
     decision = decide(charges, limiter.store.hit(charges, peek) if charges else ())
+    for window, _, _ in charges:
+        if window.at_once:
+            decision._hold = limiter.places.hold(decision.results, decision)
+            break
     if not peek and limiter.report(decision.results):
         reporting.announce(request, decision)
     return decision
@@ -119,6 +142,10 @@ async def ahit(
     limiter: process.Limiter, charges: list[Charge], peek: bool, request: Any = None
 ) -> Decision:
     decision = decide(charges, await limiter.store.ahit(charges, peek) if charges else ())
+    for window, _, _ in charges:
+        if window.at_once:
+            decision._hold = limiter.places.hold(decision.results, decision)
+            break
     if not peek and limiter.report(decision.results) and reporting.has_receivers():
         await sync_to_async(reporting.announce)(request, decision)
     return decision

@@ -26,6 +26,7 @@ from ..stores.base import StoreError, StoreOptions
 from ..stores.choice import store_class
 from ..stores.failover import Failover
 from ..validation import reraise
+from . import places
 from .metrics import Totals
 from .reporting import Reporter
 
@@ -35,11 +36,14 @@ logger = logging.getLogger("ratelimit_window")
 class Limiter:
     """All that a request needs: the settings, the store, the rules, and where to report."""
 
-    def __init__(self, store: Failover, loader: Loader) -> None:
+    def __init__(
+        self, store: Failover, loader: Loader, tend_soon: Callable[[places.Places], None]
+    ) -> None:
         self.conf = conf.get()
         self.store = store
         self.loader = loader
         self.totals = Totals()
+        self.places = places.Places(store, tend_soon)
         observations.pending.clear()  # a parent's, or made under other settings
         self.floods: dict[tuple[str | Charge, ...], list[int]] = {}  # see floods.py
         self.stopped = False
@@ -93,7 +97,7 @@ class Process:
         store = open_store()
         store.fallback.open()
         _flush_at_exit()
-        return Limiter(store, BackgroundLoader(self._rows, store))
+        return Limiter(store, BackgroundLoader(self._rows, store), places.Places.tend_in_thread)
 
     def keep_current(self, limiter: Limiter) -> bool:
         """Returns False if the next request must call this again."""

@@ -73,15 +73,19 @@ class IsolatedProcess(Process):
 
     def start(self) -> Limiter:
         self.force(self.loader.forced)  # the settings may have changed
-        return Limiter(process.open_store(namespace=f"-test-{self._namespace}"), self.loader)
+        store = process.open_store(namespace=f"-test-{self._namespace}")
+        return Limiter(store, self.loader, lambda places: process.ready.clear())
 
     def keep_current(self, limiter: Limiter) -> bool:
-        return self.loader.catch_up()
+        """With no thread to do it, each request tends the places, however far the clock moved."""
+        limiter.places.tend()
+        return self.loader.catch_up() and not limiter.places.held
 
     def stop(self) -> None:
         limiter = self.limiter
         super().stop()
         if limiter:
+            limiter.places.held.clear()
             limiter.store.close()
 
     def store(self) -> Failover:
