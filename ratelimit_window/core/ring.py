@@ -36,6 +36,9 @@ SLOTS = 60
 # this many, some two neighbours can be joined and still keep within both sixtieths.
 MAX_CAPACITY = 192
 
+# A count stops here, since it has 32 bits. Only a forced hit can take it past the quota.
+MAX_COUNT = 0xFFFFFFFF
+
 _EXACT_BELOW = 4_000_000_000  # a period whose stamps fit in 32 bits as they are
 
 # stamp and count of the newest slot, stamp of the oldest, end of the ban, total,
@@ -59,9 +62,19 @@ class NoRoom(Exception):
 
 
 def hit(
-    buffer: Buffer, at: int, capacity: int, now: int, window: Window, cost: int, peek: bool
+    buffer: Buffer,
+    at: int,
+    capacity: int,
+    now: int,
+    window: Window,
+    cost: int,
+    peek: bool,
+    force: bool = False,
 ) -> Verdict:
-    """Charge the ring that starts at `at`, if the cost fits. A peek writes nothing."""
+    """Charge the ring that starts at `at`, if the cost fits. A peek writes nothing.
+
+    A forced hit is charged whatever the quota, and neither starts nor lifts a ban.
+    """
     stamp, count, oldest, banned, total, last_quota, head, size = _read(buffer, at)
     period = window.period
     quota = window.quota
@@ -76,11 +89,13 @@ def hit(
         oldest, total, head, size = _drop_old(buffer, at, capacity, edge, period)
 
     wait = 0
-    if banned:
+    if banned and not force:
         lifted = not window.ban or quota > last_quota
         banned = 0 if lifted else min(banned, now + window.ban)
         wait = max(banned - now, 0)
-    if total + cost > quota:
+    if force:
+        cost, quota = min(cost, MAX_COUNT - total), last_quota if banned else quota
+    elif total + cost > quota:
         if cost > quota:
             return total, NEVER, oldest - edge if total else 0, 0
         freed, excess = oldest, total + cost - quota
@@ -122,7 +137,8 @@ def hit(
         count += cost
         total += cost
         booked = stamp
-        banned = 0  # kept until now, so that no retry could start a second ban
+        if banned and not force:
+            banned = 0  # kept until now, so that no retry could start a second ban
     if not peek:
         buffer[at : at + HEADER_SIZE] = _pack(
             stamp, count, oldest, banned, total, quota, head, size
@@ -138,6 +154,17 @@ def refund(
     That lifts a ban too, since the charge helped to start it.
     """
     stamp, count, oldest, banned, total, quota, head, size = _read(buffer, at)
+    if booked == stamp > now - period and period < _EXACT_BELOW:
+        # The usual case: the charge is in the newest slot, since the closed ones are all older.
+        last = at + HEADER_SIZE + (head + size - 1) % (capacity or 1) * SLOT_SIZE
+        if not size or _SLOT.unpack_from(buffer, last)[0] != stamp & 0xFFFFFFFF:
+            if cost > count:
+                cost = count
+            if cost:
+                count, total = count - cost, (total if total > count else count) - cost
+                header = _pack(stamp, count, oldest, 0, total, quota, head, size)
+                buffer[at : at + HEADER_SIZE] = header
+            return
     every = [*_closed(buffer, at, capacity, period, stamp, head, size), (stamp, count)]
     place = next((n for n, (its_stamp, _) in enumerate(every) if its_stamp >= booked), -1)
     its_stamp, its_count = every[place]
@@ -171,14 +198,23 @@ def capacity_of(alone: bytearray) -> int:
     return (len(alone) - HEADER_SIZE) // SLOT_SIZE
 
 
-def hit_alone(alone: bytearray, now: int, window: Window, cost: int, peek: bool) -> Verdict:
+def hit_alone(
+    alone: bytearray, now: int, window: Window, cost: int, peek: bool, force: bool = False
+) -> Verdict:
     """`hit`, for a ring that has a bytearray to itself, which grows as needed."""
     capacity = (len(alone) - HEADER_SIZE) // SLOT_SIZE
     try:
-        return hit(alone, 0, capacity, now, window, cost, peek)
+        return hit(alone, 0, capacity, now, window, cost, peek, force)
     except NoRoom:
         alone[:] = resized(alone, 0, capacity, window.period, min(capacity * 4 or 3, MAX_CAPACITY))
-        return hit_alone(alone, now, window, cost, peek)
+        return hit_alone(alone, now, window, cost, peek, force)
+
+
+def book_alone(alone: bytearray, now: int, window: Window, cost: int, stamp: int) -> int:
+    """`Store.book`, for a ring that has a bytearray to itself."""
+    if stamp:
+        refund(alone, 0, capacity_of(alone), now, window.period, stamp, cost)
+    return hit_alone(alone, now, window, cost, False, True)[3]
 
 
 def slots(buffer: Buffer, at: int, capacity: int, now: int, period: int) -> list[tuple[int, int]]:
@@ -203,7 +239,7 @@ def combined(rings: Sequence[bytearray], period: int) -> bytearray:
     oldest, total = closed[0][0] if closed else stamp, count + sum(hits for _, hits in closed)
     banned, quota = max(_read(each)[3] for each in rings), _read(rings[0])[5]
     result = bytearray(
-        _pack(stamp, count, oldest, banned, total & 0xFFFFFFFF, quota, 0, len(closed))
+        _pack(stamp, count, oldest, banned, min(total, MAX_COUNT), quota, 0, len(closed))
     )
     _write_closed(result, 0, closed, period)
     return result
@@ -263,7 +299,8 @@ def _joined(closed: list[Slot], period: int) -> list[Slot]:
         return _number(first, period) != _number(second, period), first_count + second_count
 
     place = min(range(len(closed) - 1), key=harm)
-    return [*closed[:place], (closed[place + 1][0], harm(place)[1]), *closed[place + 2 :]]
+    hits = min(harm(place)[1], MAX_COUNT)
+    return [*closed[:place], (closed[place + 1][0], hits), *closed[place + 2 :]]
 
 
 def _number(stamp: int, period: int) -> int:

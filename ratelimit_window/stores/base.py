@@ -3,7 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..core.rates import MAX_QUOTA
@@ -101,6 +101,29 @@ class Store(ABC):
     @abstractmethod
     def status(self) -> Status:
         """Describe the store. A problem goes in the answer and is not raised."""
+
+    def book(self, entries: Sequence[Refund]) -> list[int]:
+        """Charge each cost now, whatever the quota or ban, and return the new stamps.
+
+        With a stamp other than 0 the charge moves: it is refunded there in the same step.
+        Otherwise a ban stays as it is. A count that can grow no further stays at its highest.
+
+        This default hits under the largest quota. So it takes several calls, and lifts a ban.
+        """
+        stamps = []
+        for (window, client, cost), old in entries:
+            roomy = replace(window, quota=MAX_QUOTA, ban=0)
+            [(used, wait, _, stamp)] = self.hit([(roomy, client, cost)])
+            if wait and used < MAX_QUOTA:
+                [(_, _, _, stamp)] = self.hit([(roomy, client, min(cost, MAX_QUOTA - used))])
+            if old:
+                self.refund([((window, client, cost), old)])
+            self.hit([(replace(window, ban=0), client, 0)])  # so that `scan` has the real quota
+            stamps.append(stamp)
+        return stamps
+
+    async def abook(self, entries: Sequence[Refund]) -> list[int]:
+        return await uninterrupted(asyncio.to_thread(self.book, entries))
 
     async def ahit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
         return await uninterrupted(asyncio.to_thread(self.hit, charges, peek))

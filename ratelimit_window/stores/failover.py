@@ -26,7 +26,7 @@ PROBE_INTERVAL = 0.5  # seconds
 
 
 class Failover(Store):
-    """Its `hit` and `refund` never raise, and the rest raise only StoreError."""
+    """Its `hit`, `refund` and `book` never raise, and the rest raise only StoreError."""
 
     def __init__(self, primary: Store, policy: str, notify: Callable[[str], None]) -> None:
         """`notify` gets the problem when the store goes down, and "" when it is back."""
@@ -79,6 +79,22 @@ class Failover(Store):
                 await self.primary.arefund(share)
         except Exception as error:
             self._trip(error, on_event_loop=True)
+
+    def book(self, entries: Sequence[Refund]) -> list[int]:
+        try:
+            if not self.outage or self.primary.reachable([charge for charge, _ in entries]):
+                return self.primary.book(self._leave_fallback(entries))
+        except Exception as error:
+            self._trip(error)
+        return self.fallback.book(entries)
+
+    async def abook(self, entries: Sequence[Refund]) -> list[int]:
+        try:
+            if not self.outage or self.primary.reachable([charge for charge, _ in entries]):
+                return await self.primary.abook(self._leave_fallback(entries))
+        except Exception as error:
+            self._trip(error, on_event_loop=True)
+        return self.fallback.book(entries)
 
     def reset(self, counters: Sequence[tuple[Window, str]]) -> None:
         self._refusals.clear()
@@ -159,13 +175,30 @@ class Failover(Store):
             self.fallback.note_refusals(charges, verdicts)
         return verdicts
 
-    def _refund_here(self, refunds: Sequence[Refund]) -> list[Refund]:
+    def _refund_here(self, refunds: Sequence[Refund]) -> Sequence[Refund]:
         """Returns those that are left for the primary."""
-        self._refusals.forget(charge for charge, _ in refunds)
+        if not self.remote and not self.outage:
+            for _, stamp in refunds:
+                if stamp >> ORIGIN:
+                    break
+            else:
+                return refunds
+        if self._refusals.answers:
+            self._refusals.forget(charge for charge, _ in refunds)
         share = [refund for refund in refunds if not refund[1] >> ORIGIN]
         if self.remote or len(share) < len(refunds):
             self.fallback.refund(refunds)
         return [each for each in share if not self.outage or self.primary.reachable([each[0]])]
+
+    def _leave_fallback(self, entries: Sequence[Refund]) -> Sequence[Refund]:
+        """The entries for the primary. A charge that was made in an outage is new to it."""
+        if self._refusals.answers:  # their waits would now be too short
+            self._refusals.forget(charge for charge, _ in entries)
+        for _, stamp in entries:
+            if stamp >> ORIGIN:
+                self.fallback.refund([entry for entry in entries if entry[1] >> ORIGIN])
+                return [(charge, 0 if old >> ORIGIN else old) for charge, old in entries]
+        return entries
 
     def _trip(self, error: Exception, on_event_loop: bool = False) -> None:
         with self._mutex:

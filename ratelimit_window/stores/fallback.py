@@ -61,6 +61,10 @@ class Fallback:
                 break
         return verdicts
 
+    def book(self, entries: Sequence[Refund]) -> list[int]:
+        """A charge that the primary holds cannot be taken out now, and leaves it in time."""
+        return [self._book(*entry) for entry in entries]
+
     def note_refusals(self, charges: Sequence[Charge], verdicts: list[Verdict]) -> None:
         """Whoever the primary has just refused stays refused here for as long."""
         for charge, verdict in zip(charges, verdicts, strict=True):
@@ -97,6 +101,17 @@ class Fallback:
 
     def slots(self, window: Window, client: str) -> list[tuple[int, int]]:
         return self.stores[0].slots(window, self._scoped(client))
+
+    def _book(self, charge: Charge, stamp: int) -> int:
+        window, client, cost = charge
+        if (window.on_store_error or self.policy) == "local":
+            was_in, booked = divmod(stamp, 1 << ORIGIN)
+            for origin, store in enumerate(self.stores, 1):
+                with contextlib.suppress(Exception):  # the outage has been reported
+                    scoped = window, self._scoped(client), cost
+                    [new] = store.book([(scoped, booked if was_in == origin else 0)])
+                    return new and new | origin << ORIGIN
+        return 0
 
     def _noted(self, charges: Sequence[Charge]) -> list[int]:
         """For each charge, how much longer the primary would refuse it."""

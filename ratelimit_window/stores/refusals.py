@@ -43,7 +43,8 @@ class Refusals:
         self, tenant: str, charges: Sequence[Charge], verdicts: list[Verdict], asked: int
     ) -> None:
         full = [(c, v) for c, v in zip(charges, verdicts, strict=True) if v[1] and c[0].enforced]
-        if not full:
+        # A place may be freed at any moment, by any worker.
+        if not full or any(window.at_once for (window, _, _), _ in full):
             return
         if max(len(self.answers), len(self._by_counter), len(self._repeats)) >= MAX_REMEMBERED:
             self.clear()
@@ -80,7 +81,7 @@ class Refusals:
 def full_for(charge: Charge, verdict: Verdict) -> int:
     """How long the counter is sure to refuse every cost: 0 if a cheaper request may fit now."""
     (window, _, cost), (used, wait, reset, _) = charge, verdict
-    if wait <= 0:
+    if wait <= 0 or window.at_once:
         return 0
     if cost <= 1 or used + cost <= window.quota:
         return wait

@@ -58,6 +58,16 @@ class StoreContract:
         else:
             self.store.refund(refunds)
 
+    def book(self, window: Window, cost: int, stamp: int = 0) -> int:
+        entries = [((window, "a", cost), stamp)]
+        if self.use_async:
+            return self.loop.run_until_complete(self.store.abook(entries))[0]
+        return self.store.book(entries)[0]
+
+    def has_own_book(self) -> bool:
+        """`book` is optional, so its tests pass for a store that leaves it out."""
+        return type(self.store).book is not Store.book
+
     def passes(self, window: Window, cost: int = 1, client: str = "a") -> bool:
         return not self.hit(window, cost, client)[1]
 
@@ -244,6 +254,46 @@ class StoreContract:
         _same(self.hit(window)[1], DAY)
         self.refund(window, stamp)
         _same(self.passes(window), True)
+
+    def test_a_booking_goes_past_the_quota_and_can_be_refunded(self) -> None:
+        if self.has_own_book():
+            window = Window("booked", 10, MINUTE)
+            self.book(window, 4)
+            self.now += MINUTE // 2
+            stamp = self.book(window, 25)
+            used, wait, _, _ = self.hit(window)
+            _same((used, wait >= MINUTE, [c.quota for c in self.counters()]), (29, True, [10]))
+            self.refund(window, stamp, 20)
+            _same(self.used(window), 9)
+
+    def test_a_booking_with_a_stamp_moves_the_charge_to_now(self) -> None:
+        if self.has_own_book():
+            window = Window("moved", 1, MINUTE)
+            stamp = self.hit(window)[3]
+            for pause in 0, *[MINUTE // 3] * 9, 3 * MINUTE:
+                self.now += pause
+                stamp = self.book(window, 1, stamp)
+                _same(self.used(window), 1)
+            self.refund(window, stamp)
+            _same(self.used(window), 0)
+
+    def test_a_booking_neither_starts_nor_lifts_a_ban(self) -> None:
+        if self.has_own_book():
+            window = Window("barred", 1, MINUTE, ban=DAY)
+            self.book(window, 5)
+            _expect(self.hit(window, peek=True)[1] < 2 * MINUTE, "a booking started a ban")
+            self.hit(window)
+            self.now += MINUTE // 2
+            self.book(window, 5)
+            _same(self.hit(window)[:2], (10, DAY - MINUTE // 2))
+
+    def test_bookings_do_not_overflow_the_count(self) -> None:
+        if self.has_own_book():
+            window = Window("huge", 10**9, MINUTE)
+            for _ in range(9):
+                self.now += 1
+                self.book(window, 10**9)
+                _expect(self.used(window) >= 10**9, "the count has wrapped round")
 
     def test_a_higher_quota_lifts_a_ban(self) -> None:
         found = [self.passes(Window("lift", quota, MINUTE, ban=DAY)) for quota in (1, 1, 2)]

@@ -68,6 +68,21 @@ class CacheStore(Store):
                 if connection.decrement(slots.current, cost) and window.ban:
                     connection.delete_many([slots.ban])
 
+    def book(self, entries: Sequence[Refund]) -> list[int]:
+        """A charge that moves is added first, so that the count is never too low."""
+        now, stamps = clock.now(), []
+        for (window, client, cost), stamp in entries:
+            pool, slots = self._place(window, client, self._steady(now))
+            life = (slots.leaves - now) // 1000 + 2
+            with pool.borrow() as connection:
+                found = connection.exchange([(slots.current, cost, life)], [])
+            if found[slots.current] == cost:  # the first in its slot
+                self._enter(window, client, window.period * 22 // 10)
+            if stamp:
+                self.refund([((window, client, cost), stamp)])
+            stamps.append(slots.leaves - window.period - 1)
+        return stamps
+
     def reset(self, counters: Sequence[tuple[Window, str]]) -> None:
         for window, client in counters:
             pool, slots = self._place(window, client, self._steady(clock.now()))

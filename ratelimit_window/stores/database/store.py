@@ -62,6 +62,15 @@ class DatabaseStore(Store):
         if refunds:
             self._change([charge[:2] for charge, _ in refunds], refund_all)
 
+    def book(self, entries: Sequence[Refund]) -> list[int]:
+        def book_all(rings: Rings, now: int) -> list[int]:
+            return [
+                ring.book_alone(rings[window.prefix, client], now, window, cost, stamp)
+                for (window, client, cost), stamp in entries
+            ]
+
+        return self._change([charge[:2] for charge, _ in entries], book_all) if entries else []
+
     def reset(self, counters: Sequence[tuple[Window, str]]) -> None:
         ids = list({_id(self._label(*counter)) for counter in counters})
         for start in range(0, len(ids), BATCH):

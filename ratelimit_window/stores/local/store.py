@@ -94,6 +94,14 @@ class LocalStore(Store):
     async def arefund(self, refunds: Sequence[Refund]) -> None:
         await self._arun(refunds, None, Table.refund)
 
+    def book(self, entries: Sequence[Refund]) -> list[int]:
+        stamps: list[int] = self._run(entries, None, Table.book)
+        return stamps
+
+    async def abook(self, entries: Sequence[Refund]) -> list[int]:
+        stamps: list[int] = await self._arun(entries, None, Table.book)
+        return stamps
+
     def reset(self, counters: Sequence[tuple[Window, str]]) -> None:
         self._run(counters, None, Table.reset)
 

@@ -71,8 +71,31 @@ class Table(Records):
 
     def refund(self, refunds: Sequence[Refund], _: object) -> None:
         for (window, client, cost), stamp in refunds:
-            if at := self._find(window.prefix + client)[0]:
-                ring.refund(self.memory, *self._ring(at), clock.now(), window.period, stamp, cost)
+            if at := self._find(window.prefix + client)[0] * 8:
+                start, capacity = at + RING_AT, self.memory[at + CAPACITY_AT]
+                ring.refund(self.memory, start, capacity, clock.now(), window.period, stamp, cost)
+
+    def book(self, entries: Sequence[Refund], _: object) -> list[int]:
+        now, memory, stamps = clock.now(), self.memory, []
+        for (window, client, cost), stamp in entries:
+            key = window.prefix + client
+            at, fingerprint = self._find(key)
+            if at:
+                start, capacity = at * 8 + RING_AT, memory[at * 8 + CAPACITY_AT]
+                if stamp:
+                    ring.refund(memory, start, capacity, now, window.period, stamp, cost)
+                try:
+                    verdict = ring.hit(memory, start, capacity, now, window, cost, False, True)
+                except ring.NoRoom:
+                    verdict = self._hit_larger(at, key.encode(), window, cost, now, True)
+            else:
+                data = bytearray(ring.EMPTY + _FIRST_SLOTS)
+                verdict = ring.hit(data, 0, _FIRST_CAPACITY, now, window, cost, False, True)
+                self.add(fingerprint, key.encode(), len(window.prefix), window.period, bytes(data))
+            stamps.append(verdict[3])
+        if self.crowded_by:
+            self.make_room(now)
+        return stamps
 
     def reset(self, counters: Sequence[tuple[Window, str]], _: object) -> None:
         for window, client in counters:
@@ -94,12 +117,14 @@ class Table(Records):
         if self.crowded_by:
             self.make_room(clock.now())
 
-    def _hit_larger(self, at: int, key: bytes, window: Window, cost: int, now: int) -> Verdict:
+    def _hit_larger(
+        self, at: int, key: bytes, window: Window, cost: int, now: int, force: bool = False
+    ) -> Verdict:
         """Move a ring that has no room for this hit to a larger record."""
         start, capacity = self._ring(at)
         larger = min(max(capacity * 4, _FIRST_CAPACITY), ring.MAX_CAPACITY)
         data = ring.resized(self.memory, start, capacity, window.period, larger)
-        verdict = ring.hit(data, 0, larger, now, window, cost, False)
+        verdict = ring.hit(data, 0, larger, now, window, cost, False, force)
         self.add(self.words[at], key, len(window.prefix), window.period, bytes(data))
         self.remove(at)
         return verdict

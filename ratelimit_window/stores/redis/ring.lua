@@ -9,7 +9,8 @@
 -- Redis builds every function and table anew on each call. So a hit uses few of either.
 
 local HIT, PEEK, REFUND, DELETE, LIST_SLOTS, COUNT = 'h', 'p', 'r', 'd', 's', 'c'
-local SLOTS, MAX_CAPACITY = 60, 192
+local BOOK = 'b'
+local SLOTS, MAX_CAPACITY, MAX_COUNT = 60, 192, 4294967295
 
 local operation, now, faked = struct.unpack('<c1i8B', ARGV[1])
 if faked == 0 then
@@ -52,18 +53,23 @@ local function save(key, stamp, count, banned, total, quota, closed, period)
   local life = math.max(stamp + period, banned, now + 1) - now + faked * 600000
   local value = struct.pack('<I6I4I6I4I4', stamp, count, banned, total, quota) .. closed
   redis.call('SET', key, value, 'PX', string.format('%d', life))
+  return value
 end
 
 -- Charge a ring if the cost fits. Returns used, wait, reset and stamp. A peek writes nothing.
+-- With no `ban` given the hit is forced: it is charged whatever the quota, and leaves a ban alone.
 local function hit(key, value, peek, quota, period, cost, ban)
   local stamp, count, was_banned, total, last_quota, closed, oldest = load(value, period)
   local banned, wait, booked = 0, 0, 0
-  if was_banned > 0 and ban > 0 and quota <= last_quota then
+  if was_banned > 0 and ban and ban > 0 and quota <= last_quota then
     banned = math.min(was_banned, now + ban)
     wait = math.max(banned - now, 0)
   end
 
-  if cost > quota then
+  if not ban then
+    cost = math.min(cost, MAX_COUNT - total)
+    if was_banned > 0 then quota = last_quota end
+  elseif cost > quota then
     wait = -1
   elseif total + cost > quota then
     local freed, excess = stamp, total + cost - quota
@@ -103,7 +109,7 @@ local function hit(key, value, peek, quota, period, cost, ban)
       stamp = now
     end
     if closed == '' then oldest = stamp end
-    count, total, banned, booked = count + cost, total + cost, 0, stamp
+    count, total, banned, booked = count + cost, total + cost, ban and 0 or was_banned, stamp
   end
 
   -- A refusal is written only if it changes the terms, or the clock has gone back.
@@ -138,17 +144,16 @@ if operation == HIT or operation == PEEK then
     answer[i] = struct.pack(VERDICT, hit(key, values[i], peek, quota, period, cost, ban))
   end
 
-elseif operation == REFUND then
+elseif operation == REFUND or operation == BOOK then
   for i, key in ipairs(KEYS) do
-    local _, period, cost, booked = struct.unpack(TERMS, ARGV[1], i * 40 - 29)
-    local stamp, count, _, total, quota, closed = load(redis.call('GET', key), period)
+    local its_quota, period, cost, booked = struct.unpack(TERMS, ARGV[1], i * 40 - 29)
+    local value = redis.call('GET', key)
+    local stamp, count, _, total, quota, closed = load(booked > 0 and value, period)
     local place, its_stamp, its_count = nil, stamp, count
-    for at = 1, #closed, 8 do
+    for at = #closed - 7, 1, -8 do -- from the newest, since most charges are recent
       local when, hits = closed_slot(closed, at, stamp, period)
-      if when >= booked then
-        place, its_stamp, its_count = at, when, hits
-        break
-      end
+      if when < booked then break end
+      place, its_stamp, its_count = at, when, hits
     end
     local given = math.min(cost, its_count)
     -- A slot of a later sixtieth is not the charge's: the counter has been reset since.
@@ -162,7 +167,10 @@ elseif operation == REFUND then
       else
         count = count - given
       end
-      save(key, stamp, count, 0, math.max(total - given, count), quota, closed, period)
+      value = save(key, stamp, count, 0, math.max(total - given, count), quota, closed, period)
+    end
+    if operation == BOOK then
+      answer[i] = struct.pack('<i8', (select(4, hit(key, value, false, its_quota, period, cost))))
     end
   end
 

@@ -13,10 +13,10 @@ from .alias import read_alias
 from .keys import Keys
 from .nodes import Node, NodeError
 from .protocol import ErrorReply
-from .script import DELETE, HIT, LIST_SLOTS, PEEK, REFUND, Item, command, terms
+from .script import BOOK, DELETE, HIT, LIST_SLOTS, PEEK, REFUND, Item, command, terms
 from .servers import Servers
 
-_VERDICT, _SLOT = Struct("<4q"), Struct("<2q")
+_VERDICT, _SLOT, _STAMP = Struct("<4q"), Struct("<2q"), Struct("<q")
 
 
 class RedisStore(Store):
@@ -33,16 +33,8 @@ class RedisStore(Store):
 
     def hit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
         operation, items = PEEK if peek else HIT, self._items(charges)
-        node = self._servers.only
-        if node and items and not node.failure:
-            try:
-                [reply] = node.call(command(operation, items))
-                if type(reply) is bytes:
-                    return [*_VERDICT.iter_unpack(reply)]
-                _raise_unless_repeatable(node, reply)
-            except NodeError as error:
-                _blame(error, charges)
-                raise
+        if reply := self._on_only_node(operation, charges, items):
+            return [*_VERDICT.iter_unpack(reply)]
         return self._hit_anywhere(operation, charges, items)
 
     async def ahit(self, charges: Sequence[Charge], peek: bool = False) -> list[Verdict]:
@@ -52,12 +44,26 @@ class RedisStore(Store):
         return await uninterrupted(asyncio.to_thread(self._hit_anywhere, operation, charges, items))
 
     def refund(self, refunds: Sequence[Refund]) -> None:
-        self._refund(*self._refund_items(refunds))
+        charges, items = self._stamped_items(refunds)
+        if self._on_only_node(REFUND, charges, items) is None:
+            self._refund(charges, items)
 
     async def arefund(self, refunds: Sequence[Refund]) -> None:
-        charges, items = self._refund_items(refunds)
+        charges, items = self._stamped_items(refunds)
         if await self._on_loop(REFUND, charges, items) is None:
             await uninterrupted(asyncio.to_thread(self._refund, charges, items))
+
+    def book(self, entries: Sequence[Refund]) -> list[int]:
+        charges, items = self._stamped_items(entries)
+        if reply := self._on_only_node(BOOK, charges, items):
+            return [stamp for (stamp,) in _STAMP.iter_unpack(reply)]
+        return self._book(charges, items)
+
+    async def abook(self, entries: Sequence[Refund]) -> list[int]:
+        charges, items = self._stamped_items(entries)
+        if reply := await self._on_loop(BOOK, charges, items):
+            return [stamp for (stamp,) in _STAMP.iter_unpack(reply)]
+        return await uninterrupted(asyncio.to_thread(self._book, charges, items))
 
     def reset(self, counters: Sequence[tuple[Window, str]]) -> None:
         items = [(self._keys.counter(*counter), b"") for counter in counters]
@@ -114,9 +120,23 @@ class RedisStore(Store):
             for window, client, cost in charges
         ]
 
-    def _refund_items(self, refunds: Sequence[Refund]) -> tuple[list[Charge], list[Item]]:
-        items = [_undo(self._keys.counter(c[0], c[1]), c, stamp) for c, stamp in refunds]
-        return [charge for charge, _ in refunds], items
+    def _stamped_items(self, entries: Sequence[Refund]) -> tuple[list[Charge], list[Item]]:
+        charges, items = [], []
+        for charge, stamp in entries:
+            charges.append(charge)
+            items.append(_stamped(self._keys.counter(charge[0], charge[1]), charge, stamp))
+        return charges, items
+
+    def _book(self, charges: Sequence[Charge], items: list[Item]) -> list[int]:
+        stamps = [0] * len(items)
+        try:
+            for positions, reply in script.run(self._servers, BOOK, items):
+                for position, (stamp,) in zip(positions, _STAMP.iter_unpack(reply), strict=True):
+                    stamps[position] = stamp
+        except NodeError as error:
+            _blame(error, charges)
+            raise
+        return stamps
 
     def _refund(self, charges: Sequence[Charge], items: list[Item]) -> None:
         try:
@@ -136,7 +156,7 @@ class RedisStore(Store):
             for position, charge in enumerate(charges):
                 used, wait, reset, stamp = verdicts[position]
                 if stamp and charge[0].group in groups:
-                    refunds.append(_undo(items[position][0], charge, stamp))
+                    refunds.append(_stamped(items[position][0], charge, stamp))
                     left = used - charge[2]
                     verdicts[position] = left, wait, reset if left else 0, 0
             if refunds:
@@ -153,6 +173,22 @@ class RedisStore(Store):
             raise
         take_back(stopped_groups(charges, verdicts))
         return verdicts
+
+    def _on_only_node(
+        self, operation: bytes, charges: Sequence[Charge], items: list[Item]
+    ) -> bytes | None:
+        """The usual case, of one server. None if nothing ran."""
+        node = self._servers.only
+        if node and items and not node.failure:
+            try:
+                [reply] = node.call(command(operation, items))
+                if type(reply) is bytes:
+                    return reply
+                _raise_unless_repeatable(node, reply)
+            except NodeError as error:
+                _blame(error, charges)
+                raise
+        return None
 
     async def _on_loop(
         self, operation: bytes, charges: Sequence[Charge], items: list[Item]
@@ -176,9 +212,9 @@ class RedisStore(Store):
         return None
 
 
-def _undo(key: bytes, charge: Charge, stamp: int) -> Item:
+def _stamped(key: bytes, charge: Charge, stamp: int) -> Item:
     window, _, cost = charge
-    return key, terms(0, window.period, cost, stamp, 0)
+    return key, terms(window.quota, window.period, cost, stamp, 0)
 
 
 def _raise_unless_repeatable(node: Node, reply: object) -> None:
