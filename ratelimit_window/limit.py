@@ -8,9 +8,9 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 
-from .core.rates import MAX_QUOTA
+from .core.rates import MAX_QUOTA, MAX_SECONDS
 from .core.windows import Charge
-from .engine import limiter, process, values
+from .engine import limiter, process, values, waiting
 from .engine.charges import charges_for, may_block
 from .engine.decision import Decision
 from .engine.process import Limiter
@@ -61,17 +61,28 @@ class Limit:
     def __repr__(self) -> str:
         return f"Limit({self._limit.rate!r}, name={self.name!r})"
 
-    def hit(self, client: object = None, cost: float = 1) -> Decision:
-        """Use some of the quota, if there is that much left."""
+    def hit(self, client: object = None, cost: float = 1, wait: float | timedelta = 0) -> Decision:
+        """Use some of the quota, if there is that much left or will be within `wait` seconds."""
         own = process.ready.get(process.mark[0]) or process.get()
-        return limiter.hit(
-            own, self._charges(own.loader.ruleset, client, cost), False, values.as_request(client)
+        request = values.as_request(client)
+        if wait == 0:
+            return limiter.hit(own, self._charges(own.loader.ruleset, client, cost), False, request)
+        charges, verdicts = waiting.hit(
+            own.store, lambda: self._charges(own.loader.ruleset, client, cost), _milliseconds(wait)
         )
+        return limiter.hit(own, charges, False, request, verdicts)
 
-    async def ahit(self, client: object = None, cost: float = 1) -> Decision:
+    async def ahit(
+        self, client: object = None, cost: float = 1, wait: float | timedelta = 0
+    ) -> Decision:
         own = process.ready.get(process.mark[0]) or await process.aget()
-        charges = await self._acharges(own, client, cost)
-        return await limiter.ahit(own, charges, False, values.as_request(client))
+        request = values.as_request(client)
+        if wait == 0:
+            return await limiter.ahit(own, await self._acharges(own, client, cost), False, request)
+        charges, verdicts = await waiting.ahit(
+            own.store, lambda: self._acharges(own, client, cost), _milliseconds(wait)
+        )
+        return await limiter.ahit(own, charges, False, request, verdicts)
 
     def peek(self, client: object = None, cost: float = 1) -> Decision:
         """Would a hit be admitted? Uses nothing."""
@@ -169,3 +180,11 @@ def _units(cost: Any) -> int:
         if cost >= 0:
             return math.ceil(min(cost, MAX_QUOTA + 1))
     raise ValueError(f"cost: {cost!r} is not a number of 0 or more.")
+
+
+def _milliseconds(wait: Any) -> int:
+    seconds = wait.total_seconds() if isinstance(wait, timedelta) else wait
+    with contextlib.suppress(TypeError, ArithmeticError):
+        if seconds >= 0 and seconds is not True:
+            return math.ceil(min(seconds, MAX_SECONDS) * 1000)
+    raise ValueError(f"wait: {wait!r} is not a number of seconds, 0 or more.")

@@ -136,11 +136,10 @@ def _of_value(
 ) -> tuple[str, Sequence[Window], bool]:
     key, kinds = limit.key, limit.key.kinds
     who = values.client_of(key, value)
+    by_address = kinds in ({"ip"}, {"user"}) and key.may_read(value)
     if kinds == {"global"} and (named or value is None):
         who, certain = clients.GLOBAL, True
-    elif key.takes_values or (kinds == {"user"} and who.startswith(clients.USER)):
-        certain = True
-    elif kinds in ({"ip"}, {"user"}) and key.may_read(value):
+    elif key.takes_values or (kinds == {"user"} and who.startswith(clients.USER)) or by_address:
         certain = True
     elif limit.standalone or (value is not None and len(key.parts) == 1 and key.may_give(who)):
         certain = False

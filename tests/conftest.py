@@ -75,7 +75,7 @@ def _forget_limits_in_code():
 
     before = dict(registry._named)
     yield
-    for listed in registry._named, registry._unnamed, decorators.doubtful:
+    for listed in registry._named, registry._unnamed, registry._sharing, decorators.doubtful:
         listed.clear()
     registry._named.update(before)
 

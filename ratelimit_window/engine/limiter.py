@@ -12,7 +12,7 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from ..core.tasks import uninterrupted
-from ..core.windows import Charge
+from ..core.windows import Charge, Verdict
 from ..limits.definition import Definition
 from ..rules.rule import CompiledRule
 from . import floods, process, reporting, responses
@@ -125,10 +125,16 @@ def leave(layer: Layer, response: Any, going_on: bool = False) -> None:
 
 
 def hit(
-    limiter: process.Limiter, charges: list[Charge], peek: bool, request: Any = None
+    limiter: process.Limiter,
+    charges: list[Charge],
+    peek: bool,
+    request: Any = None,
+    verdicts: Sequence[Verdict] = (),
 ) -> Decision:
     """For `Limit`, which has no view to call. The decision holds any places."""
-    decision = decide(charges, limiter.store.hit(charges, peek) if charges else ())
+    if charges and not verdicts:  # a caller that has waited brings the store's answer
+        verdicts = limiter.store.hit(charges, peek)
+    decision = decide(charges, verdicts)
     for window, _, _ in charges:
         if window.at_once:
             decision._hold = limiter.places.hold(decision.results, decision)
@@ -139,9 +145,15 @@ def hit(
 
 
 async def ahit(
-    limiter: process.Limiter, charges: list[Charge], peek: bool, request: Any = None
+    limiter: process.Limiter,
+    charges: list[Charge],
+    peek: bool,
+    request: Any = None,
+    verdicts: Sequence[Verdict] = (),
 ) -> Decision:
-    decision = decide(charges, await limiter.store.ahit(charges, peek) if charges else ())
+    if charges and not verdicts:
+        verdicts = await limiter.store.ahit(charges, peek)
+    decision = decide(charges, verdicts)
     for window, _, _ in charges:
         if window.at_once:
             decision._hold = limiter.places.hold(decision.results, decision)

@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from .declaration import Unnamed
 
 # Only for listing the limits that no URL leads to. No name depends on these.
-_named: WeakValueDictionary[tuple[str, bool], Definition] = WeakValueDictionary()
+_named: WeakValueDictionary[str, Definition] = WeakValueDictionary()
 _unnamed: WeakValueDictionary[int, Definition] = WeakValueDictionary()
+_sharing: WeakValueDictionary[int, Definition] = WeakValueDictionary()  # a name taken earlier
 
 # The unnamed decorators on functions that the site made as it started, in that order.
 _at_start: list[Definition] = []
@@ -32,8 +33,8 @@ def add(limit: Definition) -> None:
         _unnamed[id(limit)] = limit
         if not _started and not (get_urlconf() and "url_patterns" in vars(get_resolver())):
             _at_start.append(limit)
-    else:
-        _named.setdefault((limit.name, limit.standalone), limit)
+    elif _named.setdefault(limit.name, limit) is not limit:
+        _sharing[id(limit)] = limit
 
 
 def limits_in_code() -> dict[str, Definition]:
@@ -42,8 +43,8 @@ def limits_in_code() -> dict[str, Definition]:
 
 
 def every_limit() -> list[Definition]:
-    """The same, with the views and the `Limit` that share a name. The first of them is last."""
-    references: list[Any] = [*_unnamed.valuerefs(), *reversed(_named.valuerefs())]
+    """The same, with all the limits that share a name. The one that stands for them is last."""
+    references: list[Any] = [*_unnamed.valuerefs(), *_sharing.valuerefs(), *_named.valuerefs()]
     listed = (each() for each in references)
     return [each for each in (*listed, *reversed(list(_routed()))) if each]
 

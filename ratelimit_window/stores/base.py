@@ -13,13 +13,14 @@ from ..core.windows import Charge, Refund, Verdict, Window, stopped_groups
 # Clients that start with this are the app's own bookkeeping, such as totals.
 INTERNAL = "!"
 RUNNING = INTERNAL + "running,"  # and a client: its requests that are still to be judged
+WAITING = INTERNAL + "waiting,"  # and a client: the cost of those who wait for its quota
 
 PROBE: Charge = (Window("store", MAX_QUOTA, 1000), INTERNAL + "probe", 1)
 
 
 def is_site_wide(client: str) -> bool:
-    """All tenants share the bookkeeping, except the count of a client's running requests."""
-    return client.startswith(INTERNAL) and not client.startswith(RUNNING)
+    """All tenants share the bookkeeping, except what counts a client's own requests."""
+    return client.startswith(INTERNAL) and not client.startswith((RUNNING, WAITING))
 
 
 class StoreError(Exception):

@@ -10,6 +10,8 @@ PARTS = {
     "database": ["database"],
     "local-layers": ["layers", "local"],
     "redis-layers": ["layers", "redis"],
+    "local-waiting": ["waiting", "local"],
+    "redis-waiting": ["waiting", "redis"],
     "scale": ["scale"],
     "http": ["http"],
     "tools": ["tools"],
