@@ -46,6 +46,5 @@ def judge(live: list[tuple[int, int]], window: Window, cost: int, ban: int) -> t
 @lru_cache(maxsize=256)
 def _around(current: int, period: int) -> tuple[list[str], list[int]]:
     """The slots' numbers and when each leaves. The last lies ahead, for a racing hit's sake."""
-    numbers = range(current - SLOTS, current + 2)
-    # A slot's end is rounded up, since a period need not divide by ten.
-    return [str(n) for n in numbers], [period - (n + 1) * -period // SLOTS for n in numbers]
+    numbers, width = range(current - SLOTS, current + 2), period // SLOTS
+    return [str(n) for n in numbers], [(n + 1) * width + period for n in numbers]
