@@ -26,9 +26,7 @@ class RuleForm(ConfirmingForm):
             "name": _("Shown in headers and logs. A new name keeps the overrides, not the counts."),
             "mode": _("Watch counts and records what it would refuse, and changes no response."),
             "action": _("Allow wins over block, and block over limits. All matching limits apply."),
-            "rate": _(
-                "For example 100/m, 5/15m, 5000/month or 4 at once. Join several with commas."
-            ),
+            "rate": _("For example 5/15m, 5000/month or 4 at once. Join several with commas."),
             "key": _(
                 "Who counts as one client: ip, user, global, header:NAME, cookie:NAME, "
                 "get:NAME, post:NAME or url:NAME. Combine several with commas."

@@ -11,7 +11,7 @@ from django.utils.translation import gettext
 
 from ..conf import middleware_position
 from ..core.addresses import format_address, parse_address
-from ..core.windows import Charge, Result
+from ..core.windows import Charge, Result, with_ends
 from ..engine import process, responses
 from ..engine.decision import Decision, whole_seconds
 from ..limits.definition import METHODS, Definition
@@ -142,7 +142,7 @@ def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
 
 def _peek(charges: list[Charge]) -> list[Result]:
     verdicts = process.store().hit(charges, peek=True) if charges else []
-    return list(zip(charges, verdicts, strict=True))
+    return with_ends(list(zip(charges, verdicts, strict=True)))
 
 
 def _client(limit: Definition, request: WSGIRequest) -> str:

@@ -105,7 +105,7 @@ def on_override(catalog: Catalog, override: Override) -> Iterator[str]:
 def on_cost(catalog: Catalog, override: Override) -> Iterator[str]:
     limit = catalog.limits.get(override.limit)
     for rate in override.compile().rates:
-        if limit and 0 < rate.quota < limit.cost:
+        if limit and rate.quota and not rate.admits(limit.cost):
             yield gettext(
                 "A request to %(name)s costs %(cost)d, so %(rate)s refuses every one."
             ) % {"name": limit.name, "cost": limit.cost, "rate": rate}
