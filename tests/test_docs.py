@@ -1,6 +1,7 @@
 """Every example in the README and docs/ runs, and every link leads somewhere."""
 
 import gzip
+import json
 import re
 import shlex
 import sys
@@ -8,6 +9,9 @@ import types
 import unittest
 
 import pytest
+from asgiref.sync import async_to_sync
+from channels.auth import AuthMiddlewareStack
+from channels.testing import WebsocketCommunicator
 from django.contrib.auth.models import Group, User
 from django.core import checks
 from django.test import RequestFactory, override_settings
@@ -25,6 +29,7 @@ from tests.support.servers import ROOT
 from tests.support.site import Site
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+METERING = (ROOT / "example_project/example/metering.py").read_text()
 API = {"LIMITS": [{"name": "api", "path": "/api/*", "rate": "100/m", "key": "user"}]}
 
 
@@ -46,6 +51,8 @@ def run(db, monkeypatch):
         monkeypatch.setitem(sys.modules, "example", module)
         module.INSTALLED_APPS, module.MIDDLEWARE = [], []
         for block in blocks(page, "python"):
+            if block == METERING:  # it runs in the example site, which has its own tests
+                continue
             exec(compile(block, str(page), "exec"), vars(module))
             names = "RATELIMIT_WINDOW", "CACHES", "REST_FRAMEWORK"
             found.append({name: vars(module).pop(name) for name in names if name in vars(module)})
@@ -150,12 +157,76 @@ class TestRecipes:
         assert "w=86400" not in client.get("/api/", REMOTE_ADDR="192.0.2.9")["RateLimit-Policy"]
 
     @pytest.mark.filterwarnings("ignore:Task name")  # other tests run the same page
-    def test_the_celery_recipe_retries_a_task_over_the_limit(self, recipes, ratelimits):
+    def test_the_celery_recipe_retries_a_task_that_would_wait_too_long(self, recipes, ratelimits):
         from celery.exceptions import Retry
 
+        ratelimits.set("sms-provider", "10/h")
         assert [recipes[0].send_sms("555") for _ in range(10)] == ["sent to 555"] * 10
         with pytest.raises(Retry):
             recipes[0].send_sms("555")
+
+    @pytest.fixture
+    def socket(self, recipes, ratelimits):
+        async def connect(address="192.0.2.1"):
+            socket = WebsocketCommunicator(AuthMiddlewareStack(recipes[0].Chat.as_asgi()), "/")
+            socket.scope["client"] = address, 1
+            accepted, _ = await socket.connect(30)
+            if not accepted:
+                await socket.disconnect(timeout=30)
+            return socket if accepted else None
+
+        return connect
+
+    def test_the_channels_recipe_frees_a_place_after_a_disconnect_or_an_error(self, socket):
+        async def visit():
+            first, second, third, fourth = [await socket() for _ in range(4)]
+            other = await socket("192.0.2.2")
+            assert (bool(third), fourth, bool(other)) == (True, None, True)
+            await first.disconnect(timeout=30)
+            await second.send_to("not JSON")
+            with pytest.raises(json.JSONDecodeError):
+                await second.wait(30)
+            later = [await socket() for _ in range(3)]
+            assert list(map(bool, later)) == [True, True, False]
+            for each in third, other, *later[:2]:
+                await each.disconnect(timeout=30)
+
+        async_to_sync(visit)()
+
+    def test_the_channels_recipe_counts_messages_over_all_of_a_clients_sockets(self, socket):
+        async def visit():
+            pair, answers = [await socket(), await socket()], []
+            for number in range(21):
+                await pair[number % 2].send_json_to(number)
+                answers.append(await pair[number % 2].receive_json_from(30))
+            for each in pair:
+                await each.disconnect(timeout=30)
+            return answers
+
+        *echoes, refusal = async_to_sync(visit)()
+        assert echoes == [{"echo": number} for number in range(20)]
+        assert (refusal["error"], refusal["retry_after"] in (10, 11)) == ("rate_limited", True)
+
+    def test_the_graphql_recipe_charges_each_alias_and_answers_the_rest(
+        self, recipes, serve, client, ratelimits
+    ):
+        serve(graphql=recipes[0].graphql_view)
+
+        def ask():
+            query = '{ a: search(text: "a") b: search(text: "b") c: search(text: "c") }'
+            return client.post("/graphql/", {"query": query}, "application/json").json()
+
+        answer = ask()
+        [error] = answer["errors"]
+        assert answer["data"] == {"a": ["a"], "b": ["b"], "c": None}
+        assert (error["path"], error["extensions"]["code"]) == (["c"], "RATE_LIMITED")
+        ratelimits.advance(error["extensions"]["retryAfter"])
+        assert ask()["data"]["b"] == ["b"]
+
+
+def test_the_metering_recipe_is_the_example_sites_code_in_under_40_lines():
+    assert any(METERING in blocks(page, "python") for page in PAGES)
+    assert len(METERING.splitlines()) < 40
 
 
 def test_the_metrics_example_serves_the_stores_health(run):

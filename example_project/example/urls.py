@@ -3,7 +3,7 @@ from django.contrib.auth.views import LogoutView
 from django.contrib.staticfiles.urls import staticfiles_urlpatterns
 from django.urls import path
 
-from . import views
+from . import metering, views
 
 urlpatterns = [
     path("", views.home),
@@ -12,6 +12,8 @@ urlpatterns = [
     path("search/", views.search),
     path("api/items/", views.items),
     path("sms/", views.send_code),
+    path("chat/", metering.chat),
+    path("usage/", metering.usage_page),
     path("login/", views.login, name="login"),
     path("logout/", LogoutView.as_view(), name="logout"),
     path("admin/", admin.site.urls),

@@ -4,11 +4,13 @@ from django.shortcuts import render
 
 from ratelimit_window import Limit, ratelimit
 
+from .models import ApiKey
+
 sms = Limit("3/h", name="sms", reveal=True)
 
 
 def home(request):
-    return render(request, "home.html")
+    return render(request, "home.html", {"keys": ApiKey.objects.select_related("organisation")})
 
 
 @ratelimit("5/10s", name="ping")
