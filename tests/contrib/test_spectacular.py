@@ -1,8 +1,9 @@
 import jsonschema
 import pytest
 from django.urls import include, path
+from django.utils.module_loading import import_string
 from drf_spectacular.openapi import AutoSchema
-from drf_spectacular.settings import patched_settings, spectacular_settings
+from drf_spectacular.settings import spectacular_settings
 from drf_spectacular.utils import OpenApiResponse, extend_schema
 from drf_spectacular.validation import validate_schema
 from rest_framework.decorators import action, api_view
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("ratelimits")
 
 
 @pytest.fixture(autouse=True)
-def _spectacular(settings):
+def _spectacular(settings, monkeypatch):
     settings.REST_FRAMEWORK = {
         "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
         "DEFAULT_THROTTLE_RATES": {"uploads": "1/m", "open": None},
@@ -28,8 +29,8 @@ def _spectacular(settings):
     documented = {}
     [line] = [b for b in blocks(ROOT / "docs/api-frameworks.md", "python") if "SPECTACULAR" in b]
     exec(line, documented)
-    with patched_settings(documented["SPECTACULAR_SETTINGS"]):
-        yield
+    for name, value in documented["SPECTACULAR_SETTINGS"].items():
+        monkeypatch.setattr(spectacular_settings, name, import_string(value))
 
 
 def make_schema():
