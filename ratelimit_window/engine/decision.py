@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 from ..core.windows import Charge, Result, Verdict, with_ends
+from . import process, settling
 
 if TYPE_CHECKING:
     from .places import Hold
@@ -16,14 +17,15 @@ class Decision:
     exceeded, else the one with least left. They are None if no limit applied.
     """
 
-    __slots__ = ("__weakref__", "_hold", "_results")
+    __slots__ = ("__weakref__", "_hold", "_ledger", "_results")
     _results: Sequence[Result]
+    _ledger: "settling.Ledger | None"  # None if nothing can be settled
     _hold: "Hold | None"  # set only by a `Limit` that has a rate of `N at once`
 
     @classmethod
-    def of(cls, results: Sequence[Result]) -> "Decision":
+    def of(cls, results: Sequence[Result], ledger: "settling.Ledger | None" = None) -> "Decision":
         decision = cls()
-        decision._results = results
+        decision._results, decision._ledger = results, ledger
         return decision
 
     def __bool__(self) -> bool:
@@ -38,7 +40,8 @@ class Decision:
 
     @property
     def results(self) -> tuple[Result, ...]:
-        return tuple(self._results)
+        ledger = self._ledger
+        return tuple(settling.figures(self._results, ledger) if ledger else self._results)
 
     @property
     def refused(self) -> bool:
@@ -47,36 +50,61 @@ class Decision:
 
     @property
     def name(self) -> str | None:
-        result = deciding(self._results)
+        result = deciding(self.results)
         return result[0][0].name if result else None
 
     @property
     def quota(self) -> int | None:
-        result = deciding(self._results)
+        result = deciding(self.results)
         return result[0][0].quota if result else None
 
     @property
     def remaining(self) -> int | None:
-        result = deciding(self._results)
+        result = deciding(self.results)
         return remaining(*result) if result else None
 
     @property
     def used(self) -> int | None:
-        result = deciding(self._results)
+        result = deciding(self.results)
         return result[1][0] if result else None
 
     @property
     def resets_in(self) -> int | None:
         """Seconds until some quota comes back: 0 if none is used."""
-        result = deciding(self._results)
+        result = deciding(self.results)
         return whole_seconds(result[1][2]) if result else None
 
     @property
     def retry_after(self) -> int | None:
         """Seconds to wait: 0 if admitted, None if waiting will not help."""
-        result = deciding(self._results)
+        result = deciding(self.results)
         wait = result[1][1] if result else 0
         return whole_seconds(wait) if wait >= 0 else None
+
+    def settle(self, cost: float, name: str | None = None) -> None:
+        """Replace the charge with its real cost, even past the quota.
+
+        `name` says which limit's, and is needed if several apply. Calling again replaces the
+        figure. A charge that was never made, or has been given back, stays so.
+        """
+        own = process.ready.get(process.mark[0]) or process.get()
+        refunds, entries, awaited = settling.plan(
+            self._results, self._ledger, cost, name, own.loader.ruleset
+        )
+        if entries:
+            refunds += settling.confirm(entries, awaited, own.store.book(entries))
+        if refunds:
+            own.store.refund(refunds)
+
+    async def asettle(self, cost: float, name: str | None = None) -> None:
+        own = process.ready.get(process.mark[0]) or await process.aget()
+        refunds, entries, awaited = settling.plan(
+            self._results, self._ledger, cost, name, own.loader.ruleset
+        )
+        if entries:
+            refunds += settling.confirm(entries, awaited, await own.store.abook(entries))
+        if refunds:
+            await own.store.arefund(refunds)
 
     def __enter__(self) -> Self:
         """The block runs even if the hit was refused. Its end frees the places that were taken."""
@@ -94,12 +122,13 @@ class Decision:
             await hold.afree()
 
 
-def decide(charges: Sequence[Charge], verdicts: Sequence[Verdict]) -> Decision:
+def decide(charges: Sequence[Charge], verdicts: Sequence[Verdict], peek: bool) -> Decision:
+    ledger: settling.Ledger | None = None if peek else {}
     results = [*zip(charges, verdicts)]  # noqa: B905 - `strict` is slow
     for window, _, _ in charges:
         if window.timed:
-            return Decision.of(with_ends(results))
-    return Decision.of(results)
+            return Decision.of(with_ends(results), ledger)
+    return Decision.of(results, ledger)
 
 
 def deciding(results: Sequence[Result], for_headers: bool = False) -> Result | None:
@@ -135,7 +164,14 @@ def merge(earlier: Sequence[Result], later: list[Result], nested: bool = True) -
         earlier = [each for each in earlier if each[1][1] and not each[0][0].enforced]
     if not earlier:
         return later
-    return list({each[0][0]: each for each in (*earlier, *later)}.values())
+    merged = {each[0][0]: each for each in earlier}
+    for result in later:
+        (window, client, cost), verdict = result
+        if not cost and not verdict[1] and (made := merged.get(window)) and made[0][1] == client:
+            # It shares the counter of an earlier charge, which is the one to settle.
+            result = made[0], (*verdict[:3], made[1][3])
+        merged[window] = result
+    return list(merged.values())
 
 
 def remaining(charge: Charge, verdict: Verdict) -> int:

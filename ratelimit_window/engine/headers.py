@@ -23,7 +23,7 @@ def add(request: Any, response: Any, results: Sequence[Result], style: str) -> N
     if wait:
         left, seconds = remaining(*result), ((wait if wait > 0 else reset) + 999) // 1000
     else:
-        left, seconds = window.quota - used, (reset + 999) // 1000
+        left, seconds = window.quota - used if used < window.quota else 0, (reset + 999) // 1000
     try:
         # Names are validated ASCII, so Django's checks would only double the cost of this.
         fields = response.headers._store

@@ -11,7 +11,7 @@ from ..limits.definition import COUNTS, Definition
 from ..limits.keys import UrlKwargs
 from ..rules.rule import CompiledRule
 from ..rules.ruleset import RuleSet
-from . import arrivals, bans, floods, headers, nesting
+from . import arrivals, bans, floods, headers, nesting, settling
 from .charges import charges_for, plan_rules
 from .decision import Decision, merge
 from .places import Hold
@@ -126,11 +126,14 @@ class Layer:
         request._ratelimit_layers = _OpenLayers((*outer, self) if outer else (self,))
 
         earlier = getattr(request, "ratelimit", None)
+        ledger = None
         if type(earlier) is Decision:
+            ledger = earlier._ledger
             results = merge(earlier._results, results, nested=bool(outer))
             limited = limited or request.limited
         request.ratelimit = decision = Decision()
         decision._results = results
+        decision._ledger = {} if ledger is None else ledger
         request.limited = limited
 
     def stop(self) -> None:
@@ -173,7 +176,9 @@ class Layer:
             request._ratelimit_layers = still_open and _OpenLayers(still_open)
             self.inner = []  # they refer back to this layer
         if not self.outer and (style := limiter.conf.headers):
-            headers.add(request, response, request.ratelimit._results, style)
+            decision = request.ratelimit
+            results = decision.results if decision._ledger else decision._results
+            headers.add(request, response, results, style)
         return refunds
 
     def keeps_places(self, response: Any) -> bool:
@@ -196,7 +201,10 @@ class Layer:
             undone = {c: (v[0] - c[2], v[1], v[2], 0) for c, v in results if v[3]}
             self.results = [(c, undone.get(c, v)) for c, v in self.results]
             request = self.http_request
-            request.ratelimit = Decision.of(merge(request.ratelimit._results, [*undone.items()]))
+            earlier = request.ratelimit
+            ledger = {} if earlier._ledger is None else earlier._ledger
+            request.ratelimit = Decision.of(merge(earlier._results, [*undone.items()]), ledger)
+            return settling.close(ledger, refunds)
         return refunds
 
     def decision(self) -> Decision:

@@ -1,6 +1,7 @@
 """Telling the site about an exceeded limit: a signal each time, a log line now and then."""
 
 import logging
+from typing import TYPE_CHECKING
 
 from django.http import HttpRequest
 
@@ -8,7 +9,9 @@ from ..core import clock
 from ..core.windows import Window
 from ..request import clients
 from ..signals import request_refused
-from .decision import Decision
+
+if TYPE_CHECKING:
+    from .decision import Decision
 
 logger = logging.getLogger("ratelimit_window")
 
@@ -43,6 +46,6 @@ def has_receivers() -> bool:
     return bool(request_refused.receivers)
 
 
-def announce(request: HttpRequest | None, decision: Decision) -> None:
+def announce(request: HttpRequest | None, decision: "Decision") -> None:
     if request_refused.receivers:
         request_refused.send_robust(decision.name, request=request, decision=decision)

@@ -155,6 +155,29 @@ def compare(store, limiters, forget):
         report(case, added(views, new_view(awaited), returning(), calls=calls))
 
 
+def compare_settling(calls):
+    from ratelimit_window import Limit
+
+    view = new_view()
+
+    def metered(actual):
+        limit = Limit("1000000000/h", name=f"metered-{actual}")
+
+        def serve(request):
+            decision = limit.hit(request.META["REMOTE_ADDR"], cost=100)
+            if actual:
+                decision.settle(actual)
+            return view(request)
+
+        return serve
+
+    views = {"hit": metered(None), "lower": metered(60), "higher": metered(140)}
+    times = added(views, view, returning(), calls=calls)
+    heading("`Limit.hit` and `settle`.", "Real cost", "Hit and settle", "Hit alone", "Ratio")
+    for case in "lower", "higher":
+        row(case, times[case], times["hit"], f"{times[case] / times['hit']:.2f}")
+
+
 def compare_drf(calls):
     from rest_framework import throttling
     from rest_framework.views import APIView
@@ -212,6 +235,7 @@ def started(store):
 def main(store):
     with started(store) as server:
         compare(store, *decorators(store, server))
+        compare_settling(300)
         if store != "memcached":
             compare_drf(300)
 

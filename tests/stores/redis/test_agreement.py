@@ -35,6 +35,12 @@ class Twins:
         ring.refund(alone, 0, ring.capacity_of(alone), self.now, window.period, stamp, cost)
         self.store.refund([(charge, stamp)])
 
+    def book(self, charge, stamp):
+        window, _, cost = charge
+        [new] = self.store.book([(charge, stamp)])
+        assert new == ring.book_alone(self.rings[window.name], self.now, window, cost, stamp)
+        return new
+
     def slots(self, window):
         alone, slots = self.rings[window.name], self.store.slots(window, "a")
         assert slots == ring.slots(alone, 0, ring.capacity_of(alone), self.now, window.period)
@@ -65,6 +71,19 @@ def test_lua_and_python_give_the_same_verdicts(twins, period, quota):
         if charged and chance.random() < 0.1:
             twins.refund(*charged.pop(-chance.randrange(min(len(charged), quota)) - 1))
             twins.slots(window)
+        if charged and chance.random() < 0.05:
+            charge, stamp = charged.pop() if chance.random() < 0.5 else ((window, "a", 7), 0)
+            charged.append((charge, twins.book(charge, stamp)))
+            twins.slots(window)
+
+
+def test_lua_and_python_stop_at_the_same_highest_count(twins):
+    window = Window("a", 10, 60_000)
+    for _ in range(6):
+        twins.now += 5000
+        twins.book((window, "a", 10**9), 0)
+        twins.slots(window)
+    assert twins.hit([(window, "a", 1)])[0][0] == ring.MAX_COUNT
 
 
 def test_lua_and_python_join_the_same_slots_of_a_full_ring(twins):
