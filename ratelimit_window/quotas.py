@@ -138,9 +138,11 @@ def _of_value(
     who = values.client_of(key, value)
     if kinds == {"global"} and (named or value is None):
         who, certain = clients.GLOBAL, True
-    elif key.takes_values or (kinds == {"user"} and who.startswith(clients.USER)):
-        certain = True
-    elif kinds in ({"ip"}, {"user"}) and key.may_read(value):
+    elif (
+        key.takes_values
+        or (kinds == {"user"} and who.startswith(clients.USER))
+        or (kinds in ({"ip"}, {"user"}) and key.may_read(value))
+    ):
         certain = True
     elif limit.standalone or (value is not None and len(key.parts) == 1 and key.may_give(who)):
         certain = False

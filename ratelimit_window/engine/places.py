@@ -171,7 +171,9 @@ class Hold:
         stamps = self._as_tenant(places.store.book, self._entries)
         with places.mutex:
             if stamps:
-                self._entries = [(e[0], s) for e, s in zip(self._entries, stamps, strict=True)]
+                # A store that is down may book nothing, and still has the old charge.
+                pairs = zip(self._entries, stamps, strict=True)
+                self._entries = [(charge, new or old) for (charge, old), new in pairs]
             self._renewing, freed = False, self not in places.held
         if freed:  # meanwhile, by a caller who could not know the new stamps
             self._as_tenant(places.store.refund, self._entries)
@@ -181,7 +183,14 @@ class Hold:
 
         def run() -> Any:
             pinned_tenant.set(self._tenant)
-            return operation(entries)
+            if self._places.store.tenant() == self._tenant:
+                return operation(entries)
+            logger.error(
+                "A place of the limit %r cannot be renewed or freed, because the cache's "
+                "KEY_FUNCTION names another tenant now. Keep the tenant in a ContextVar.",
+                entries[0][0][0].name,
+            )
+            return None
 
         if self._context is None:
             return operation(entries)
@@ -211,8 +220,8 @@ def _end_of_asgi_request() -> Callable[[], bool] | None:
     threads = SyncToAsync.context_to_thread_executor
     if scope is None or scope not in threads:
         return None
-    task = None
+    running: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
     with contextlib.suppress(RuntimeError):  # this is that thread
-        task = asyncio.current_task()
+        running.update(filter(None, [asyncio.current_task()]))
     # A pipelined request may have inherited the scope of the one before it.
-    return lambda: scope not in threads and (task is None or task.done())
+    return lambda: scope not in threads and all(task.done() for task in running)

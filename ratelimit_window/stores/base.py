@@ -3,6 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,6 +16,9 @@ INTERNAL = "!"
 RUNNING = INTERNAL + "running,"  # and a client: its requests that are still to be judged
 
 PROBE: Charge = (Window("store", MAX_QUOTA, 1000), INTERNAL + "probe", 1)
+
+# An earlier answer of `Store.tenant`, for work that is done on its behalf outside its request.
+pinned_tenant: ContextVar[str] = ContextVar("pinned_tenant", default="")
 
 
 def is_site_wide(client: str) -> bool:

@@ -144,6 +144,20 @@ def compare(store, limiters, forget):
     with_async = [name for name in ("ours", *PEERS[2:]) if name in limiters]
     run("Async view", lambda limiter: limiter(ROOMY)(new_view(True)), returning(), only=with_async)
 
+    def with_a_place(limiter):
+        view = limiter("4 at once")(new_view())
+
+        def serve(request):
+            """What Django's handler does, without the rest of its work."""
+            request.resolver_match = True
+            response = view(request)
+            vars(request).pop("close", tuple)()
+            return response
+
+        return serve
+
+    run("A place, taken and freed", with_a_place, returning(), only=["ours"])
+
     limit, view = Limit(ROOMY, name="direct"), new_view()
     direct = {"ours": lambda request: limit.hit(request.META["REMOTE_ADDR"]) and view(request)}
     report("`Limit.hit`", added(direct, view, returning(), calls=calls))

@@ -16,7 +16,7 @@ from django.core.cache import BaseCache
 from django.core.cache.backends.memcached import BaseMemcachedCache, PyLibMCCache, PyMemcacheCache
 from django.utils.module_loading import import_string
 
-from ..base import StoreError, StoreOptions
+from ..base import StoreError, StoreOptions, pinned_tenant
 from .connections import Connection, Pipelined, ThroughDjango
 
 _LONGEST_KEY = 250  # in bytes; memcached's limit
@@ -76,6 +76,8 @@ class Alias:
         cache = self._class(location, self._params | {"OPTIONS": options})
         if self._default_keys:
             cache.make_key = partial(BaseCache.make_key, cache)
+        elif self.has_key_function:
+            cache.make_key = partial(_pinned_key, cache.make_key)
         return cache
 
     @cached_property
@@ -134,6 +136,15 @@ class Alias:
             make_key = cache.make_key
             cache.make_key = lambda key, version=None: _valid(make_key(key, version))
         return ThroughDjango(cache)
+
+
+def _pinned_key(make_key: Callable[..., str], key: str, version: int | None = None) -> str:
+    """A tenant is the key that its function made of our prefix. Unless that hashed it, the rest
+    of a key can be put in without asking the function."""
+    pinned, prefix = pinned_tenant.get(), key[: key.find(":") + 1]
+    if prefix and pinned.count(prefix) == 1:
+        return pinned.replace(prefix, key)
+    return make_key(key, version)
 
 
 def _is_valid(key: str) -> bool:

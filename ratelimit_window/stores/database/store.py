@@ -20,7 +20,16 @@ from django.core.cache.backends.base import default_key_func
 
 from ...core import clock, ring
 from ...core.windows import Charge, Refund, Verdict, Window, all_at_once
-from ..base import INTERNAL, Counter, Status, Store, StoreError, StoreOptions, is_site_wide
+from ..base import (
+    INTERNAL,
+    Counter,
+    Status,
+    Store,
+    StoreError,
+    StoreOptions,
+    is_site_wide,
+    pinned_tenant,
+)
 from .routing import open_database
 from .table import Database, Row, T, Table, blank
 
@@ -152,8 +161,10 @@ class DatabaseCacheStore(DatabaseStore):
         self._complained = False
 
     def tenant(self) -> str:
+        if not self._by_tenant:
+            return ""
         try:
-            return str(self._cache.make_key("rlw")) if self._by_tenant else ""
+            return pinned_tenant.get() or str(self._cache.make_key("rlw"))
         except Exception:  # such as outside any tenant; the request must still be counted
             if not self._complained:
                 self._complained = True

@@ -7,7 +7,7 @@ from typing import Any
 from django.core.cache.backends.base import BaseCache, default_key_func
 
 from ...core.windows import Window
-from ..base import INTERNAL, is_site_wide
+from ..base import INTERNAL, is_site_wide, pinned_tenant
 
 logger = logging.getLogger("ratelimit_window")
 
@@ -33,6 +33,8 @@ class Keys:
     def tenant(self) -> str:
         if not self._custom:
             return ""
+        if pinned := pinned_tenant.get():
+            return pinned
         cache = self._cache
         try:
             if self._overridden:
