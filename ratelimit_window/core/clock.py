@@ -34,7 +34,7 @@ async def asleep(milliseconds: int) -> None:
         return
     with _alarm(milliseconds) as rings:
         await asyncio.sleep(_TURN)
-        while not rings():  # noqa: ASYNC110 - the sleepers may be in other threads
+        while not rings():  # the sleepers may be in other threads
             await asyncio.sleep(_TURN)
 
 

@@ -134,7 +134,7 @@ def hit(
     """For `Limit`, which has no view to call. The decision holds any places."""
     if charges and not verdicts:  # a caller that has waited brings the store's answer
         verdicts = limiter.store.hit(charges, peek)
-    decision = decide(charges, verdicts)
+    decision = decide(charges, verdicts, peek)
     for window, _, _ in charges:
         if window.at_once:
             decision._hold = limiter.places.hold(decision.results, decision)
@@ -153,7 +153,7 @@ async def ahit(
 ) -> Decision:
     if charges and not verdicts:
         verdicts = await limiter.store.ahit(charges, peek)
-    decision = decide(charges, verdicts)
+    decision = decide(charges, verdicts, peek)
     for window, _, _ in charges:
         if window.at_once:
             decision._hold = limiter.places.hold(decision.results, decision)

@@ -144,6 +144,20 @@ def compare(store, limiters, forget):
     with_async = [name for name in ("ours", *PEERS[2:]) if name in limiters]
     run("Async view", lambda limiter: limiter(ROOMY)(new_view(True)), returning(), only=with_async)
 
+    def with_a_place(limiter):
+        view = limiter("4 at once")(new_view())
+
+        def serve(request):
+            """What Django's handler does, without the rest of its work."""
+            request.resolver_match = True
+            response = view(request)
+            vars(request).pop("close", tuple)()
+            return response
+
+        return serve
+
+    run("A place, taken and freed", with_a_place, returning(), only=["ours"])
+
     limit, view = Limit(ROOMY, name="direct"), new_view()
     direct = {"ours": lambda request: limit.hit(request.META["REMOTE_ADDR"]) and view(request)}
     report("`Limit.hit`", added(direct, view, returning(), calls=calls))
@@ -153,6 +167,29 @@ def compare(store, limiters, forget):
         views = {"ours": as_coroutine_function(middleware) if awaited else middleware}
         case = "Middleware, one rule" + ", async" * awaited
         report(case, added(views, new_view(awaited), returning(), calls=calls))
+
+
+def compare_settling(calls):
+    from ratelimit_window import Limit
+
+    view = new_view()
+
+    def metered(actual):
+        limit = Limit("1000000000/h", name=f"metered-{actual}")
+
+        def serve(request):
+            decision = limit.hit(request.META["REMOTE_ADDR"], cost=100)
+            if actual:
+                decision.settle(actual)
+            return view(request)
+
+        return serve
+
+    views = {"hit": metered(None), "lower": metered(60), "higher": metered(140)}
+    times = added(views, view, returning(), calls=calls)
+    heading("`Limit.hit` and `settle`.", "Real cost", "Hit and settle", "Hit alone", "Ratio")
+    for case in "lower", "higher":
+        row(case, times[case], times["hit"], f"{times[case] / times['hit']:.2f}")
 
 
 def compare_drf(calls):
@@ -212,6 +249,7 @@ def started(store):
 def main(store):
     with started(store) as server:
         compare(store, *decorators(store, server))
+        compare_settling(300)
         if store != "memcached":
             compare_drf(300)
 

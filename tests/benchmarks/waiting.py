@@ -53,7 +53,9 @@ def main(kind):
         from ratelimit_window import Limit
 
         limit = Limit("10/s", name="provider")
-        heading(f"Store: {kind}. Seconds for 40 calls at 10/s.", "Calls", "1 process", "4 processes")
+        heading(
+            f"Store: {kind}. Seconds for 40 calls at 10/s.", "Calls", "1 process", "4 processes"
+        )
         ways = {"One after another": in_turn, "In threads": in_threads, "In tasks": in_tasks}
         for name, call in ways.items():
             row(name, seconds(limit, call, 1), seconds(limit, call, 4))
