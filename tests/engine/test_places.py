@@ -22,7 +22,7 @@ from ratelimit_window.engine import process
 from ratelimit_window.stores.base import StoreError
 from ratelimit_window.testing import advance
 from tests.support import asgi
-from tests.support.calls import counts, ok, statuses
+from tests.support.calls import ok, statuses
 
 
 def one(view, rate="1 at once", **options):
@@ -30,7 +30,7 @@ def one(view, rate="1 at once", **options):
 
 
 def taken():
-    return counts().get("one", 0)
+    return sum(each.used for batch in process.store().scan("one") for each in batch)
 
 
 def stream(request):
@@ -113,7 +113,7 @@ def test_the_place_goes_with_the_response_that_a_middleware_sends_instead(serve,
     assert taken() == 0
 
 
-@pytest.mark.parametrize("view, options", [(broken, {}), (ok, {"count": lambda a, b: 1 / 0})])
+@pytest.mark.parametrize(("view", "options"), [(broken, {}), (ok, {"count": lambda a, b: 1 / 0})])
 def test_an_exception_frees_the_place(rf, view, options):
     with pytest.raises(ZeroDivisionError):
         one(view, **options)(rf.get("/"))
