@@ -6,6 +6,7 @@ freed, so the places of a killed worker leave the window by themselves.
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import threading
@@ -30,6 +31,8 @@ logger = logging.getLogger("ratelimit_window")
 RENEW_AFTER = periods.AT_ONCE // 4  # so that a renewal or two may be late
 TICK = 0.1  # seconds between two calls of `Places.tend`
 
+_collector = 0  # the thread in which the garbage collector is running
+
 
 class Places:
     def __init__(self, store: Failover, tend_soon: Callable[["Places"], None]) -> None:
@@ -47,6 +50,8 @@ class Places:
         entries = [(c, v[3]) for c, v in results if c[0].at_once and v[3]]
         if not entries:
             return None
+        if _note_collector not in gc.callbacks:
+            gc.callbacks.append(_note_collector)
         hold = Hold(self, entries, owner)
         with self.mutex:
             self.held.add(hold)
@@ -58,7 +63,7 @@ class Places:
         with self.mutex:
             holds = list(self.held)
         for hold in holds:
-            if hold.request_over and hold.request_over():
+            if hold.over and hold.over():
                 hold.free()
             elif hold.owner() is None:
                 # The work may still be going on, so to free the place now would be no limit.
@@ -102,9 +107,15 @@ class Hold:
     """The places that one store call took. Freeing them a second time does nothing."""
 
     __slots__ = (
-        "_context", "_entries", "_places", "_renewing", "_tenant", "owner", "renewed",
-        "request_over",
-    )  # fmt: skip
+        "_context",
+        "_entries",
+        "_places",
+        "_renewing",
+        "_tenant",
+        "over",
+        "owner",
+        "renewed",
+    )
 
     def __init__(self, places: Places, entries: list[Refund], owner: object) -> None:
         self._places = places
@@ -114,13 +125,16 @@ class Hold:
         self._context = copy_context() if self._tenant else None
         self.owner = weakref.ref(owner)
         self.renewed = clock.now()
-        self.request_over: Callable[[], bool] | None = None
+        self.over: Callable[[], bool] | None = None  # tells `tend` to free it
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # a pickled or deep-copied decision holds nothing
 
     def free(self) -> None:
-        if entries := self.let_go():
+        if _collector == threading.get_ident():
+            # A dropped generator is being closed, in a thread that may be inside the store.
+            self.over = lambda: True
+        elif entries := self.let_go():
             self._as_tenant(self._places.store.refund, entries)
 
     async def afree(self) -> None:
@@ -142,7 +156,7 @@ class Hold:
         if served:
             # The handler gives `request.close` to the response that comes out of the middleware.
             request.close = _Closer(self, request.close)
-            self.request_over = _end_of_asgi_request()
+            self.over = _end_of_asgi_request()
         elif getattr(response, "streaming", False):
             self.owner = weakref.ref(response)
         else:
@@ -209,6 +223,11 @@ class _Closer:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial, (self._then,)  # a cached response holds nothing
+
+
+def _note_collector(phase: str, info: object) -> None:
+    global _collector
+    _collector = threading.get_ident() if phase == "start" else 0
 
 
 def _end_of_asgi_request() -> Callable[[], bool] | None:

@@ -6,6 +6,7 @@ import io
 import os
 import threading
 from contextvars import ContextVar
+from unittest.mock import Mock
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -18,6 +19,7 @@ from rest_framework.views import APIView
 
 from ratelimit_window import Limit, ratelimit
 from ratelimit_window.contrib import drf, ninja
+from ratelimit_window.core import periods
 from ratelimit_window.engine import process
 from ratelimit_window.stores.base import StoreError
 from ratelimit_window.testing import advance
@@ -30,7 +32,8 @@ def one(view, rate="1 at once", **options):
 
 
 def taken():
-    return sum(each.used for batch in process.store().scan("one") for each in batch)
+    counters = (each for batch in process.store().scan("one") for each in batch)
+    return sum(each.used for each in counters if each.period == periods.AT_ONCE)
 
 
 def stream(request):
@@ -94,7 +97,7 @@ def test_rules_and_throttles_hold_a_place_too(serve, configure, client, way):
         serve(a=type("Chat", (APIView,), attributes).as_view())
     else:
         api = NinjaAPI(urls_namespace="places")
-        api.get("/a/", throttle=ninja.Throttle("1 at once", name="one"))(lambda r: stream(r))
+        api.get("/a/", throttle=ninja.Throttle("1 at once", name="one"))(file)
         serve(path("", api.urls))
     response = client.get("/a/")
     assert client.get("/a/").status_code == 429
@@ -116,7 +119,23 @@ def test_the_place_goes_with_the_response_that_a_middleware_sends_instead(serve,
 @pytest.mark.parametrize(("view", "options"), [(broken, {}), (ok, {"count": lambda a, b: 1 / 0})])
 def test_an_exception_frees_the_place(rf, view, options):
     with pytest.raises(ZeroDivisionError):
-        one(view, **options)(rf.get("/"))
+        one(view, "1 at once, 5/m", **options)(rf.get("/"))
+    assert taken() == 0
+
+
+def test_a_generator_that_is_collected_inside_the_store_frees_its_place_later(monkeypatch):
+    def parts():
+        with Limit("1 at once", name="one").hit():
+            yield
+
+    cycle = [parts()]
+    next(cycle[0])
+    cycle.append(cycle)
+    with monkeypatch.context() as patch:
+        patch.setattr(process.get().store, "refund", refunds := Mock())
+        del cycle
+        gc.collect()
+    refunds.assert_not_called()
     assert taken() == 0
 
 
