@@ -53,7 +53,7 @@ def usage(client_or_request: object, name: str | None = None) -> list[Usage]:
     own = process.get()
     readings = _readings(client_or_request, name, own.loader.ruleset)
     charges = once_each([charge for each in readings for charge in each.charges])
-    results = decide(charges, own.store.hit(charges, True) if charges else (), True).results
+    results = decide(charges, own.store.hit(charges, True) if charges else ()).results
     # The fallback store has not seen the earlier hits.
     known = not own.store.outage
     certain = {counter_of(charge) for each in readings if each.certain for charge in each.charges}
@@ -136,13 +136,10 @@ def _of_value(
 ) -> tuple[str, Sequence[Window], bool]:
     key, kinds = limit.key, limit.key.kinds
     who = values.client_of(key, value)
+    by_address = kinds in ({"ip"}, {"user"}) and key.may_read(value)
     if kinds == {"global"} and (named or value is None):
         who, certain = clients.GLOBAL, True
-    elif (
-        key.takes_values
-        or (kinds == {"user"} and who.startswith(clients.USER))
-        or (kinds in ({"ip"}, {"user"}) and key.may_read(value))
-    ):
+    elif key.takes_values or (kinds == {"user"} and who.startswith(clients.USER)) or by_address:
         certain = True
     elif limit.standalone or (value is not None and len(key.parts) == 1 and key.may_give(who)):
         certain = False
