@@ -23,7 +23,7 @@ def confirmation(response):
         ("key", "os.system"),
         ("method", "GTE"),
         ("path", "ping"),
-        ("rate", "5/month"),
+        ("rate", "5/year"),
         ("rate", ""),
         ("networks", "192.0.2.300"),
         ("host", "https://example.com"),
@@ -38,7 +38,7 @@ def test_a_mistake_is_shown_on_its_own_field(admin_client, field, value):
 
 
 def test_every_mistake_in_a_rule_is_shown_at_once(admin_client):
-    typos = {"rate": "5/month", "key": "usr", "method": "GTE", "path": "ping"}
+    typos = {"rate": "5/year", "key": "usr", "method": "GTE", "path": "ping"}
     response = admin_client.post(f"{APP}rule/add/", RULE | typos)
     assert response.context["adminform"].form.errors.keys() == typos.keys()
 

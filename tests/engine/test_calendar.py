@@ -1,8 +1,10 @@
 """Calendar rates and "at once", wherever a rate goes."""
 
+import re
 from datetime import datetime
 
 import pytest
+from django.contrib.auth.models import User
 from django.core.management import CommandError
 from django.utils import timezone
 from rest_framework.response import Response
@@ -208,3 +210,25 @@ def test_replay_follows_the_calendar_and_refuses_places(tmp_path):
     assert "Skipped places: it needs how long" in command("replay", log)
     with pytest.raises(CommandError, match="a log does not say how long"):
         command("replay", log, "--rate", "2 at once")
+
+
+@pytest.mark.parametrize("more", ["99/m, 2 at once", "60/m, 4 at once"])
+def test_the_most_generous_group_wins_by_its_rates_and_then_by_its_places(serve, client, more):
+    serve(a=ratelimit("1/m", name="a", key="user")(ok))
+    user = User.objects.create(username="ann")
+    for name, rate in ("a", "60/m, 2 at once"), ("b", more):
+        user.groups.create(name=name)
+        command("set", "a", "--group", name, "--rate", rate)
+    client.force_login(user)
+    quotas = re.findall(r"\bq=(\d+)", client.get("/a/")["RateLimit-Policy"])
+    assert quotas[::-1] == re.findall(r"\d+", more)
+
+
+def test_a_cost_settled_after_midnight_is_in_no_later_day(each_store, at):
+    limit = Limit("9/calendar day", name="a")
+    decision = limit.hit()
+    at("2030-10-03T23:00+02:00")
+    decision.settle(9)
+    for moment in "2030-10-03T23:30+02:00", "2030-10-04T00:00+02:00":
+        at(moment)
+        assert limit.peek().used == 0
