@@ -40,7 +40,7 @@ _HEADERS: dict[str | None, dict[str, tuple[dict[str, str], str]]] = {
         "X-RateLimit-Reset": (_NUMBER, "When that quota resets, in seconds since the Unix epoch."),
     },
 }
-_BODIES = {
+_BODIES: dict[str, dict[str, Any]] = {
     "RateLimitError": {"detail": _TEXT},
     "RateLimitProblem": {
         "type": {"type": "string", "format": "uri"},
@@ -156,7 +156,7 @@ def _with_headers(response: dict[str, Any], headers: dict[str, Any]) -> dict[str
 def _refusal(schema: Any, outside: list[Definition], inside: list[Definition]) -> dict[str, Any]:
     """A body that the site's own code makes is left out, because its shape is not known."""
     content = {}
-    usual_handler = api_settings.EXCEPTION_HANDLER.__module__ == "rest_framework.views"  # type: ignore[attr-defined]
+    usual_handler = api_settings.EXCEPTION_HANDLER.__module__ == "rest_framework.views"
     if usual_handler and any(limit.block for limit in inside):
         body = _body(schema, "RateLimitError")
         content = dict.fromkeys(schema.map_renderers("media_type"), body)

@@ -1,6 +1,6 @@
 import jsonschema
 import pytest
-from django.urls import include, path
+from django.urls import get_resolver, include, path
 from django.utils.module_loading import import_string
 from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.settings import spectacular_settings
@@ -34,7 +34,8 @@ def _spectacular(settings, monkeypatch):
 
 
 def make_schema():
-    schema = spectacular_settings.DEFAULT_GENERATOR_CLASS().get_schema(public=True)
+    generator = spectacular_settings.DEFAULT_GENERATOR_CLASS(patterns=get_resolver().url_patterns)
+    schema = generator.get_schema(public=True)
     validate_schema(schema)
     return schema
 
