@@ -1,5 +1,6 @@
 from django.http import StreamingHttpResponse
 from django.shortcuts import render
+from django.views.decorators.http import require_POST
 
 from ratelimit_window import ratelimit, usage
 
@@ -17,6 +18,7 @@ def plan_tokens(request):
 
 
 @api_key_required
+@require_POST
 @ratelimit("60/m, 2 at once", key=organisation, name="chat")
 @ratelimit(plan_tokens, key=organisation, cost=estimate, name="tokens")
 def chat(request):
