@@ -3,7 +3,7 @@
 import http.client
 import re
 import sys
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 from celery import Celery
@@ -14,6 +14,17 @@ from tests.support import servers
 from tests.support.servers import wait_until
 
 PROMPT, ANSWER = 3, 34  # tokens
+
+# Each stream pauses after its first token for as long as the test needs it to stay open.
+PAUSING = """
+import os
+unpaused = generate
+def generate(prompt):
+    for token in unpaused(prompt):
+        yield token
+        while os.path.exists(%r):
+            time.sleep(0.01)
+"""
 
 
 class RecipeWorker(CeleryWorker):
@@ -39,6 +50,14 @@ class Metered(Demo):
         words = ["example.wsgi", "-w", 2, "--threads", 4, "-b", f"127.0.0.1:{self.port}"]
         return [sys.executable, "-m", "gunicorn", *words]
 
+    @contextmanager
+    def paused(self):
+        (self.folder / "pause").touch()
+        try:
+            yield
+        finally:
+            (self.folder / "pause").unlink()
+
     def ask(self, key):
         """The response, with its body still to come. Closing it hangs up."""
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)) as connection:
@@ -55,25 +74,28 @@ class Metered(Demo):
 def site():
     site = Metered()
     site.popen["env"]["PYTHONPATH"] += f":{servers.ROOT}"
+    with (site.folder / "example/llm.py").open("a") as model:
+        model.write(PAUSING % str(site.folder / "pause"))
     site.manage("migrate")
     with site:
         yield site
 
 
 def test_an_organisations_keys_share_its_places_and_its_settled_tokens(site):
-    with site.ask("acme-web") as first, site.ask("acme-batch") as second:
-        with site.ask("acme-web") as third:
-            assert [each.status for each in (first, second, third)] == [200, 200, 429]
+    with site.paused():
+        first, second, third = map(site.ask, ("acme-web", "acme-batch", "acme-web"))
+    with first, second, third:
+        assert [each.status for each in (first, second, third)] == [200, 200, 429]
         assert [len(each.read().split()) for each in (first, second)] == [ANSWER, ANSWER]
     wait_until(lambda: site.used("acme-web", "2 at once") == 0)
     assert site.used("acme-batch", "5000/month") == 2 * (PROMPT + ANSWER)
 
 
 def test_a_client_that_hangs_up_pays_for_what_was_made_and_frees_its_place(site):
-    with site.ask("globex-web") as response:
+    with site.paused(), site.ask("globex-web") as response:
         assert response.read(2) == b"A "
     wait_until(lambda: site.used("globex-web", "2 at once") == 0)
-    assert PROMPT < site.used("globex-web", "5000000/month") <= PROMPT + ANSWER
+    assert PROMPT < site.used("globex-web", "5000000/month") < PROMPT + ANSWER
 
 
 def test_the_front_page_links_the_usage_page_which_needs_a_key(site):
