@@ -73,7 +73,6 @@ class Metered(Demo):
 @pytest.fixture(scope="module")
 def site():
     site = Metered()
-    site.popen["env"]["PYTHONPATH"] += f":{servers.ROOT}"
     with (site.folder / "example/llm.py").open("a") as model:
         model.write(PAUSING % str(site.folder / "pause"))
     site.manage("migrate")

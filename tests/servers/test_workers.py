@@ -33,7 +33,7 @@ class Demo(Site):
             settings.write("RATELIMIT_WINDOW['LOCAL_DIR'] = BASE_DIR\n")
         environment |= {
             "DJANGO_SETTINGS_MODULE": "example.settings",
-            "PYTHONPATH": str(self.folder),
+            "PYTHONPATH": f"{self.folder}:{ROOT}",
         }
         self.popen["env"] |= environment
 
