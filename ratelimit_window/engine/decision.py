@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 from ..core.windows import Charge, Result, Verdict, with_ends
+from ..stores.base import pinned_tenant
 from . import process, settling
 
 if TYPE_CHECKING:
@@ -88,23 +89,35 @@ class Decision:
         figure. A charge that was never made, or has been given back, stays so.
         """
         own = process.ready.get(process.mark[0]) or process.get()
+        ledger = self._ledger
         refunds, entries, awaited = settling.plan(
-            self._results, self._ledger, cost, name, own.loader.ruleset
+            self._results, ledger, cost, name, own.loader.ruleset
         )
-        if entries:
-            refunds += settling.confirm(entries, awaited, own.store.book(entries))
-        if refunds:
-            own.store.refund(refunds)
+        pin = type(ledger) is settling.TenantLedger and pinned_tenant.set(ledger.tenant)
+        try:
+            if entries:
+                refunds += settling.confirm(entries, awaited, own.store.book(entries))
+            if refunds:
+                own.store.refund(refunds)
+        finally:
+            if pin:
+                pinned_tenant.reset(pin)
 
     async def asettle(self, cost: float, name: str | None = None) -> None:
         own = process.ready.get(process.mark[0]) or await process.aget()
+        ledger = self._ledger
         refunds, entries, awaited = settling.plan(
-            self._results, self._ledger, cost, name, own.loader.ruleset
+            self._results, ledger, cost, name, own.loader.ruleset
         )
-        if entries:
-            refunds += settling.confirm(entries, awaited, await own.store.abook(entries))
-        if refunds:
-            await own.store.arefund(refunds)
+        pin = type(ledger) is settling.TenantLedger and pinned_tenant.set(ledger.tenant)
+        try:
+            if entries:
+                refunds += settling.confirm(entries, awaited, await own.store.abook(entries))
+            if refunds:
+                await own.store.arefund(refunds)
+        finally:
+            if pin:
+                pinned_tenant.reset(pin)
 
     def __enter__(self) -> Self:
         """The block runs even if the hit was refused. Its end frees the places that were taken."""
@@ -122,8 +135,9 @@ class Decision:
             await hold.afree()
 
 
-def decide(charges: Sequence[Charge], verdicts: Sequence[Verdict], peek: bool) -> Decision:
-    ledger: settling.Ledger | None = None if peek else {}
+def decide(
+    charges: Sequence[Charge], verdicts: Sequence[Verdict], ledger: "settling.Ledger | None" = None
+) -> Decision:
     results = [*zip(charges, verdicts)]  # noqa: B905 - `strict` is slow
     for window, _, _ in charges:
         if window.timed:

@@ -133,7 +133,7 @@ class Layer:
             limited = limited or request.limited
         request.ratelimit = decision = Decision()
         decision._results = results
-        decision._ledger = {} if ledger is None else ledger
+        decision._ledger = self.limiter.new_ledger() if ledger is None else ledger
         request.limited = limited
 
     def stop(self) -> None:
@@ -202,7 +202,7 @@ class Layer:
             self.results = [(c, undone.get(c, v)) for c, v in self.results]
             request = self.http_request
             earlier = request.ratelimit
-            ledger = {} if earlier._ledger is None else earlier._ledger
+            ledger = [] if earlier._ledger is None else earlier._ledger
             request.ratelimit = Decision.of(merge(earlier._results, [*undone.items()]), ledger)
             return settling.close(ledger, refunds)
         return refunds

@@ -128,7 +128,8 @@ def hit(
     limiter: process.Limiter, charges: list[Charge], peek: bool, request: Any = None
 ) -> Decision:
     """For `Limit`, which has no view to call. The decision holds any places."""
-    decision = decide(charges, limiter.store.hit(charges, peek) if charges else (), peek)
+    verdicts = limiter.store.hit(charges, peek) if charges else ()
+    decision = decide(charges, verdicts, None if peek else limiter.new_ledger())
     for window, _, _ in charges:
         if window.at_once:
             decision._hold = limiter.places.hold(decision.results, decision)
@@ -141,7 +142,8 @@ def hit(
 async def ahit(
     limiter: process.Limiter, charges: list[Charge], peek: bool, request: Any = None
 ) -> Decision:
-    decision = decide(charges, await limiter.store.ahit(charges, peek) if charges else (), peek)
+    verdicts = await limiter.store.ahit(charges, peek) if charges else ()
+    decision = decide(charges, verdicts, None if peek else limiter.new_ledger())
     for window, _, _ in charges:
         if window.at_once:
             decision._hold = limiter.places.hold(decision.results, decision)

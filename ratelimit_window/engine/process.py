@@ -26,7 +26,7 @@ from ..stores.base import StoreError, StoreOptions
 from ..stores.choice import store_class
 from ..stores.failover import Failover
 from ..validation import reraise
-from . import places
+from . import places, settling
 from .metrics import Totals
 from .reporting import Reporter
 
@@ -43,6 +43,7 @@ class Limiter:
         self.store = store
         self.loader = loader
         self.totals = Totals()
+        self.new_ledger = settling.ledgers_for(store.primary)
         self.places = places.Places(store, tend_soon)
         observations.pending.clear()  # a parent's, or made under other settings
         self.floods: dict[tuple[str | Charge, ...], list[int]] = {}  # see floods.py

@@ -8,16 +8,16 @@ import contextlib
 import math
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
 from ..core import clock
 from ..core.rates import MAX_QUOTA
-from ..core.windows import Charge, Refund, Result, with_end
+from ..core.windows import Charge, Refund, Result, Verdict, Window, wait_until
 from ..limits import registry
 from ..rules.ruleset import RuleSet
-from ..stores.base import RUNNING
+from ..stores.base import RUNNING, Store
 from .charges import counter_of
 
 # [cost, stamp]. The stamp is 0 until the store has answered, and if it kept no count.
@@ -35,14 +35,30 @@ class Account:
         self.closed = False  # its layer has given it back
 
 
-# By the id of the charge, since a request may make two that are equal.
-Ledger: TypeAlias = dict[int, Account]
+Ledger: TypeAlias = list[Account]
 
 # What to refund, what to book, and the bookings that await the stamps.
 Plan: TypeAlias = tuple[list[Refund], list[Refund], list[Booking]]
 
 # A view in a thread may settle while its layer gives back. No store is called under this lock.
 _lock = threading.Lock()
+
+
+class TenantLedger(Ledger):
+    """Remembers the tenant of the hit, since a stream ends after the middleware has left it."""
+
+    tenant: str
+
+
+def ledgers_for(store: Store) -> Callable[[], Ledger]:
+    """The function that makes a ledger."""
+
+    def for_tenant() -> Ledger:
+        ledger = TenantLedger()
+        ledger.tenant = store.tenant()
+        return ledger
+
+    return for_tenant if store.pins_tenants else list
 
 
 def plan(
@@ -63,8 +79,8 @@ def plan(
             window, client, _ = charge
             if window.at_once:
                 continue
-            if not (account := ledger.get(id(charge))):
-                account = ledger[id(charge)] = Account(charge, verdict[3])
+            if not ledger or not (account := _find(ledger, charge)):
+                ledger.append(account := Account(charge, verdict[3]))
             # No one reads the counter of a day that is over, and a later day will use it again.
             if account.closed or (window.turn and window.turn.ends <= clock.now()):
                 continue
@@ -101,7 +117,8 @@ def close(ledger: Ledger, charges: Sequence[Refund]) -> list[Refund]:
     refunds = []
     with _lock:
         for charge, first in charges:
-            account = ledger.setdefault(id(charge), Account(charge, first))
+            if not (account := _find(ledger, charge)):
+                ledger.append(account := Account(charge, first))
             account.closed = True
             while account.bookings:
                 booking = account.bookings.pop()
@@ -115,19 +132,11 @@ def figures(results: Sequence[Result], ledger: Ledger) -> list[Result]:
     """The results as they would have been, had the settled costs been charged at first."""
     changes: dict[tuple[str, str], int] = {}
     for charge, verdict in results:
-        account = ledger.get(id(charge))
+        account = _find(ledger, charge)
         if account and (verdict[3] or not charge[2]):  # else the result is of its refund
             counter = counter_of(charge)
             changes[counter] = changes.get(counter, 0) + account.cost - charge[2]
-    settled = []
-    for charge, verdict in results:
-        if change := changes.get(counter_of(charge)):
-            window, (used, wait, reset, stamp) = charge[0], verdict
-            used = max(used + change, 0)
-            verdict = used, wait, used and (reset or window.period), stamp
-            verdict = with_end(window, verdict) if window.turn and not reset else verdict
-        settled.append((charge, verdict))
-    return settled
+    return [(c, _changed(c[0], v, changes.get(counter_of(c), 0))) for c, v in results]
 
 
 def units(cost: Any) -> int:
@@ -136,6 +145,22 @@ def units(cost: Any) -> int:
         if cost >= 0:
             return math.ceil(min(cost, MAX_QUOTA + 1))
     raise ValueError(f"cost: {cost!r} is not a number of 0 or more.")
+
+
+def _changed(window: Window, verdict: Verdict, change: int) -> Verdict:
+    if not change:
+        return verdict
+    used, wait, reset, stamp = verdict
+    used = max(used + change, 0)
+    reset = reset or (wait_until(window.turn.ends) if window.turn else window.period)
+    return used, wait, used and reset, stamp
+
+
+def _find(ledger: Ledger, charge: Charge) -> Account | None:
+    for account in ledger:
+        if account.charge is charge:  # a request may make two that are equal
+            return account
+    return None
 
 
 def _chosen(results: Sequence[Result], name: str | None, rules: RuleSet) -> list[Result]:

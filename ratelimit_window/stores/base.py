@@ -67,6 +67,7 @@ class Store(ABC):
 
     # A worker remembers the refusals of a remote store for a moment, to spare it.
     remote = True
+    pins_tenants = False  # it has tenants, and obeys `pinned_tenant`
 
     def __init__(self, options: StoreOptions) -> None:
         self.options = options

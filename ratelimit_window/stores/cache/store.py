@@ -41,6 +41,7 @@ class CacheStore(Store):
         if self._alias.has_key_function:  # background threads have no tenant to give it
             self._internal = Servers(Alias(options, default_keys=True))
         self._index = Index(self._internal, self._prefix)
+        self.pins_tenants = self._alias.has_key_function
         self._latest = 0
         self._refreshed = time.monotonic()
 

@@ -156,12 +156,12 @@ class DatabaseCacheStore(DatabaseStore):
     def __init__(self, options: StoreOptions) -> None:
         super().__init__(options)
         self._cache = caches.create_connection(options.cache)
-        self._by_tenant = bool(settings.CACHES[options.cache].get("KEY_FUNCTION"))
+        self.pins_tenants = bool(settings.CACHES[options.cache].get("KEY_FUNCTION"))
         self._common = default_key_func("rlw", self._cache.key_prefix, self._cache.version)
         self._complained = False
 
     def tenant(self) -> str:
-        if not self._by_tenant:
+        if not self.pins_tenants:
             return ""
         try:
             return pinned_tenant.get() or str(self._cache.make_key("rlw"))

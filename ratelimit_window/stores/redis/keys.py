@@ -27,11 +27,11 @@ class Keys:
         self._overridden = isinstance(cache, BaseCache) and (
             type(cache).make_key is not BaseCache.make_key
         )
-        self._custom = self._overridden or cache.key_func is not default_key_func
+        self.custom = self._overridden or cache.key_func is not default_key_func
         self._complained = False
 
     def tenant(self) -> str:
-        if not self._custom:
+        if not self.custom:
             return ""
         if pinned := pinned_tenant.get():
             return pinned
@@ -50,7 +50,7 @@ class Keys:
         return self.tenant() or self._default
 
     def counter(self, window: Window, client: str) -> bytes:
-        by_tenant = self._custom and not is_site_wide(client)
+        by_tenant = self.custom and not is_site_wide(client)
         prefix = self.prefix() if by_tenant else self._default
         # The braces keep a client's counters together in a cluster or on a shard.
         return f"{prefix}{window.prefix}{{{client}}}".encode()
