@@ -12,7 +12,7 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from ..core.tasks import uninterrupted
-from ..core.windows import Charge
+from ..core.windows import Charge, Verdict
 from ..limits.definition import Definition
 from ..rules.rule import CompiledRule
 from . import floods, process, reporting, responses
@@ -125,10 +125,15 @@ def leave(layer: Layer, response: Any, going_on: bool = False) -> None:
 
 
 def hit(
-    limiter: process.Limiter, charges: list[Charge], peek: bool, request: Any = None
+    limiter: process.Limiter,
+    charges: list[Charge],
+    peek: bool,
+    request: Any = None,
+    verdicts: Sequence[Verdict] = (),
 ) -> Decision:
     """For `Limit`, which has no view to call. The decision holds any places."""
-    verdicts = limiter.store.hit(charges, peek) if charges else ()
+    if charges and not verdicts:  # a caller that has waited brings the store's answer
+        verdicts = limiter.store.hit(charges, peek)
     decision = decide(charges, verdicts, None if peek else limiter.new_ledger())
     for window, _, _ in charges:
         if window.at_once:
@@ -140,9 +145,14 @@ def hit(
 
 
 async def ahit(
-    limiter: process.Limiter, charges: list[Charge], peek: bool, request: Any = None
+    limiter: process.Limiter,
+    charges: list[Charge],
+    peek: bool,
+    request: Any = None,
+    verdicts: Sequence[Verdict] = (),
 ) -> Decision:
-    verdicts = await limiter.store.ahit(charges, peek) if charges else ()
+    if charges and not verdicts:
+        verdicts = await limiter.store.ahit(charges, peek)
     decision = decide(charges, verdicts, None if peek else limiter.new_ledger())
     for window, _, _ in charges:
         if window.at_once:
