@@ -80,6 +80,7 @@ def test_forty_waiters_go_in_order_with_few_looks(each_store):
         assert max(steps for _, _, steps in found) <= 6
 
 
+@pytest.mark.parametrize("each_store", ["local", "redis"], indirect=True)
 def test_a_large_cost_is_not_starved_by_small_ones(each_store):
     small = [(90 * n, 1) for n in range(100)]
     found = simulate(Limit("10/s", name="a"), [(1000, 10), *small])
