@@ -53,7 +53,7 @@ def usage(client_or_request: object, name: str | None = None) -> list[Usage]:
     own = process.get()
     readings = _readings(client_or_request, name, own.loader.ruleset)
     charges = once_each([charge for each in readings for charge in each.charges])
-    results = decide(charges, own.store.hit(charges, True) if charges else (), True).results
+    results = decide(charges, own.store.hit(charges, True) if charges else ()).results
     # The fallback store has not seen the earlier hits.
     known = not own.store.outage
     certain = {counter_of(charge) for each in readings if each.certain for charge in each.charges}

@@ -152,7 +152,7 @@ class Waiter:
         """With no one ahead, and leaving out places. Negative if waiting will not help."""
         waits = [
             wait
-            for (window, _, _), (_, wait, _, _) in decide(charges, self.verdicts, True).results
+            for (window, _, _), (_, wait, _, _) in decide(charges, self.verdicts).results
             if window.enforced and (wait < 0 or not window.at_once)
         ]
         return -1 if min(waits, default=0) < 0 else max(waits, default=0)
