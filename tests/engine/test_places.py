@@ -80,7 +80,8 @@ def test_a_stream_holds_its_place_and_frees_only_that(serve, client, view, count
     first, second = client.get("/a/"), client.get("/a/")
     refusal = client.get("/a/")
     assert (refusal.status_code, refusal["Retry-After"]) == (429, "1")
-    finish(first), first.close()
+    finish(first)
+    first.wsgi_request.close()  # a second time
     assert taken() == 1
     finish(second)
     assert taken() == 0
