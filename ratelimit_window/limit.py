@@ -8,9 +8,9 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 
-from .core.rates import MAX_QUOTA, MAX_SECONDS
+from .core.rates import MAX_SECONDS
 from .core.windows import Charge
-from .engine import limiter, process, values, waiting
+from .engine import limiter, process, settling, values, waiting
 from .engine.charges import charges_for, may_block
 from .engine.decision import Decision
 from .engine.process import Limiter
@@ -120,7 +120,7 @@ class Limit:
     def _charges(
         self, ruleset: RuleSet, client: object, cost: float, any_spelling: bool = False
     ) -> list[Charge]:
-        limit, units = self._limit, 1 if cost == 1 else _units(cost)
+        limit, units = self._limit, 1 if cost == 1 else settling.units(cost)
         if (request := values.as_request(client)) is not None:
             charges = [] if _is_exempt(request) else charges_for(request, (limit,), None, ruleset)
             return [(w, who, 1 if w.at_once else units) for w, who, _ in charges]
@@ -173,13 +173,6 @@ _BY_ADDRESS = Key("ip")
 def _is_exempt(request: Any) -> bool:
     """Has an allow rule matched it?"""
     return any(layer.exempt for layer in getattr(request, "_ratelimit_layers", ()))
-
-
-def _units(cost: Any) -> int:
-    with contextlib.suppress(TypeError, ArithmeticError):
-        if cost >= 0:
-            return math.ceil(min(cost, MAX_QUOTA + 1))
-    raise ValueError(f"cost: {cost!r} is not a number of 0 or more.")
 
 
 def _milliseconds(wait: Any) -> int:

@@ -183,8 +183,9 @@ def merge(earlier: Sequence[Result], later: list[Result], nested: bool = True) -
         (window, client, cost), verdict = result
         if not cost and not verdict[1] and (made := merged.get(window)) and made[0][1] == client:
             # It shares the counter of an earlier charge, which is the one to settle.
-            result = made[0], (*verdict[:3], made[1][3])
-        merged[window] = result
+            merged[window] = made[0], (*verdict[:3], made[1][3])
+        else:
+            merged[window] = result
     return list(merged.values())
 
 

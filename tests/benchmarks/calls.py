@@ -174,8 +174,8 @@ def compare_settling(calls):
 
     view = new_view()
 
-    def metered(actual):
-        limit = Limit("1000000000/h", name=f"metered-{actual}")
+    def metered(rate, actual):
+        limit = Limit(rate, name=new_view().__name__)
 
         def serve(request):
             decision = limit.hit(request.META["REMOTE_ADDR"], cost=100)
@@ -185,11 +185,14 @@ def compare_settling(calls):
 
         return serve
 
-    views = {"hit": metered(None), "lower": metered(60), "higher": metered(140)}
-    times = added(views, view, returning(), calls=calls)
-    heading("`Limit.hit` and `settle`.", "Real cost", "Hit and settle", "Hit alone", "Ratio")
-    for case in "lower", "higher":
-        row(case, times[case], times["hit"], f"{times[case] / times['hit']:.2f}")
+    heading("`Limit.hit` and `settle`.", "Case", "Hit and settle", "Hit alone", "Ratio")
+    for rates, rate in ("One rate", "1000000000/h"), ("Two", "1000000000/h, 1000000000/month"):
+        costs = {"hit": None, "lower": 60, "higher": 140}
+        views = {case: metered(rate, cost) for case, cost in costs.items()}
+        times = added(views, view, returning(), calls=calls)
+        for case in "lower", "higher":
+            ratio = f"{times[case] / times['hit']:.2f}"
+            row(f"{rates}, {case} cost", times[case], times["hit"], ratio)
 
 
 def compare_drf(calls):

@@ -11,6 +11,7 @@ from asgiref.sync import async_to_sync
 from django.http import HttpResponse, StreamingHttpResponse
 
 from ratelimit_window import Limit, ratelimit
+from ratelimit_window.core import periods
 from ratelimit_window.engine import process
 from ratelimit_window.stores import Store, Window
 from ratelimit_window.stores.local import LocalStore
@@ -259,3 +260,16 @@ def test_a_booking_in_an_outage_is_counted_on_the_host_and_moves_back_afterwards
     monkeypatch.setattr(store, "outage", "")
     store.book([(charge, stamps[0])])
     assert (store.hit([charge], True)[0][0], store.fallback.hit([charge], True)[0][0]) == (1, 0)
+
+
+def test_a_full_set_of_places_is_neither_remembered_nor_carried_into_an_outage(
+    settings, redis_server, monkeypatch
+):
+    settings.CACHES = {"default": redis_server.cache()}
+    store, charge = process.get().store, (Window("places", 1, periods.AT_ONCE), "a", 1)
+    stamp = store.hit([charge])[0][3]
+    assert store.hit([charge])[0][1]
+    store.primary.refund([(charge, stamp)])  # as another worker would
+    assert not store.hit([charge])[0][1]
+    monkeypatch.setattr(store, "outage", "down")
+    assert not store.hit([charge])[0][1]
