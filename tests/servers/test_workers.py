@@ -126,7 +126,7 @@ def test_the_demo_links_all_that_it_offers_and_keeps_edits_when_restarted():
     with Demo() as demo:
         home = demo.get("/").body.decode()
         links = re.findall(r'href="(/[^"]*)"', home)
-        assert {demo.get(link).status for link in links} == {200, 302, 403}
+        assert {demo.get(link).status for link in links} == {200, 302, 401, 403}
         assert all(each in home for each in ("/ping/", "/report/", "/sms/", "/login/", "/explain/"))
         demo.shell("Rule.objects.filter(name='search').update(rate='7/m')")
         demo.kill()
