@@ -153,35 +153,35 @@ def refund(
 
     That lifts a ban too, since the charge helped to start it.
     """
-    stamp, count, oldest, banned, total, quota, head, size = _read(buffer, at)
-    if booked == stamp > now - period and period < _EXACT_BELOW:
-        # The usual case: the charge is in the newest slot, since the closed ones are all older.
-        last = at + HEADER_SIZE + (head + size - 1) % (capacity or 1) * SLOT_SIZE
-        if not size or _SLOT.unpack_from(buffer, last)[0] != stamp & 0xFFFFFFFF:
-            if cost > count:
-                cost = count
-            if cost:
-                count, total = count - cost, (total if total > count else count) - cost
-                header = _pack(stamp, count, oldest, 0, total, quota, head, size)
-                buffer[at : at + HEADER_SIZE] = header
-            return
-    every = [*_closed(buffer, at, capacity, period, stamp, head, size), (stamp, count)]
-    place = next((n for n, (its_stamp, _) in enumerate(every) if its_stamp >= booked), -1)
-    its_stamp, its_count = every[place]
-    cost = min(cost, its_count)
+    stamp, count, oldest, _, total, quota, head, size = _read(buffer, at)
+    if not now - period < booked <= stamp:
+        return
+    # The charge is in the oldest slot stamped no earlier. Most are recent, so go backwards.
+    tick = period // _EXACT_BELOW + 1
+    top, place, its_stamp, its_count, its_at = -(-stamp // tick), size, stamp, count, 0
+    while place and capacity:
+        slot_at = at + HEADER_SIZE + (head + place - 1) % capacity * SLOT_SIZE
+        ticks, hits = _SLOT.unpack_from(buffer, slot_at)
+        when = (top - (top - ticks & 0xFFFFFFFF)) * tick
+        if when < booked:
+            break
+        place, its_stamp, its_count, its_at = place - 1, when, hits, slot_at
+    if cost > its_count:
+        cost = its_count
     # A slot of a later sixtieth is not the charge's: the counter has been reset since.
-    later = _number(its_stamp - _tick(period) + 1, period) > _number(booked, period)
-    if place < 0 or later or not cost or booked + period <= now:
+    if not cost or (its_stamp - tick + 1) * SLOTS // period > booked * SLOTS // period:
         return
     if place == size:
         count -= cost
+    elif cost < its_count:
+        _SLOT.pack_into(buffer, its_at, its_stamp // tick & 0xFFFFFFFF, its_count - cost)
     else:
-        every[place] = its_stamp, its_count - cost
-        closed = [slot for slot in every[:-1] if slot[1]]
+        closed = [*_closed(buffer, at, capacity, period, stamp, head, size)]
+        del closed[place : place + 1]
         _write_closed(buffer, at, closed, period)
         oldest, head, size = closed[0][0] if closed else stamp, 0, len(closed)
-    total, banned = max(total - cost, count), 0
-    buffer[at : at + HEADER_SIZE] = _pack(stamp, count, oldest, banned, total, quota, head, size)
+    total = total - cost if total - cost > count else count
+    buffer[at : at + HEADER_SIZE] = _pack(stamp, count, oldest, 0, total, quota, head, size)
 
 
 def resized(buffer: Buffer, at: int, capacity: int, period: int, new_capacity: int) -> bytearray:

@@ -25,14 +25,12 @@ Booking: TypeAlias = list[int]
 
 
 class Account:
-    """What one charge has become."""
+    """What one charge has become. It has no `__init__`, which would slow every settle down."""
 
-    __slots__ = "bookings", "charge", "closed", "cost"
-
-    def __init__(self, charge: Charge, stamp: int) -> None:
-        self.charge, self.cost = charge, charge[2]
-        self.bookings: list[Booking] = [[charge[2], stamp]]  # oldest first
-        self.closed = False  # its layer has given it back
+    __slots__ = "bookings", "charge", "cost"
+    charge: Charge
+    cost: int
+    bookings: list[Booking] | None  # oldest first; None once its layer has given it back
 
 
 Ledger: TypeAlias = list[Account]
@@ -67,7 +65,14 @@ def plan(
     """Enter the new cost in the ledger, and say what the store must do. A peek has no ledger."""
     if type(cost) is not int or not 0 <= cost <= MAX_QUOTA:
         cost = units(cost)
-    if len(results) != 1 or not results[0][1][3] or name not in (None, results[0][0][0].name):
+    # Usually there is one limit and each of its counters was charged, so there is no choice.
+    meant = results[0][0][0].name if results and name is None else name
+    plain, period = bool(results), 0
+    for (window, _, _), verdict in results:
+        if not verdict[3] or window.name != meant or window.period <= period:
+            plain = False
+        period = window.period  # while these rise, no counter comes twice
+    if not plain:
         results = _chosen(results, name, rules)
     refunds: list[Refund] = []
     entries: list[Refund] = []
@@ -75,19 +80,23 @@ def plan(
     if ledger is None:
         return refunds, entries, awaited
     with _lock:
+        first = not ledger
         for charge, verdict in results:
-            window, client, _ = charge
+            window, client, estimate = charge
             if window.at_once:
                 continue
-            if not ledger or not (account := _find(ledger, charge)):
-                ledger.append(account := Account(charge, verdict[3]))
+            if first or not (account := _find(ledger, charge)):
+                ledger.append(account := Account())
+                account.charge, account.cost = charge, estimate
+                account.bookings = [[estimate, verdict[3]]]
+            bookings = account.bookings
             # No one reads the counter of a day that is over, and a later day will use it again.
-            if account.closed or (window.turn and window.turn.ends <= clock.now()):
+            if bookings is None or (window.turn and window.turn.ends <= clock.now()):
                 continue
-            excess, account.cost, bookings = account.cost - cost, cost, account.bookings
+            excess, account.cost = account.cost - cost, cost
             if excess < 0:
-                bookings.append([-excess, 0])
-                awaited.append(bookings[-1])
+                bookings.append(newest := [-excess, 0])
+                awaited.append(newest)
                 entries.append(((window, client, -excess), 0))
             while excess > 0:
                 booked, stamp = newest = bookings[-1]
@@ -104,9 +113,9 @@ def confirm(entries: list[Refund], awaited: list[Booking], stamps: list[int]) ->
     """Note the stamps. Returns the refunds for what was given back while the store was booking."""
     refunds = []
     with _lock:
-        for position, booking in enumerate(awaited):
-            (window, client, cost), _ = entries[position]
-            booking[1] = stamp = stamps[position]
+        while awaited:
+            booking, ((window, client, cost), _) = awaited.pop(), entries.pop()
+            booking[1] = stamp = stamps.pop()
             if stamp and booking[0] < cost:
                 refunds.append(((window, client, cost - booking[0]), stamp))
     return refunds
@@ -118,10 +127,11 @@ def close(ledger: Ledger, charges: Sequence[Refund]) -> list[Refund]:
     with _lock:
         for charge, first in charges:
             if not (account := _find(ledger, charge)):
-                ledger.append(account := Account(charge, first))
-            account.closed = True
-            while account.bookings:
-                booking = account.bookings.pop()
+                ledger.append(account := Account())
+                account.charge, account.cost = charge, charge[2]
+                account.bookings = [[charge[2], first]]
+            bookings, account.bookings = account.bookings or [], None
+            for booking in reversed(bookings):
                 if booking[0] and booking[1]:
                     refunds.append(((charge[0], charge[1], booking[0]), booking[1]))
                 booking[0] = 0

@@ -70,10 +70,11 @@ class Table(Records):
         return verdicts
 
     def refund(self, refunds: Sequence[Refund], _: object) -> None:
+        now = clock.now()
         for (window, client, cost), stamp in refunds:
             if at := self._find(window.prefix + client)[0] * 8:
                 start, capacity = at + RING_AT, self.memory[at + CAPACITY_AT]
-                ring.refund(self.memory, start, capacity, clock.now(), window.period, stamp, cost)
+                ring.refund(self.memory, start, capacity, now, window.period, stamp, cost)
 
     def book(self, entries: Sequence[Refund], _: object) -> list[int]:
         now, memory, stamps = clock.now(), self.memory, []
