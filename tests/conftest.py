@@ -68,12 +68,15 @@ def view(request):
 
 
 @pytest.fixture(autouse=True)
-def _forget_limits_in_code():
+def _forget_limits_in_code(request):
     """One test's limits must not be listed in the next, which may run before they are collected."""
     from ratelimit_window import decorators
     from ratelimit_window.limits import registry
 
     before = dict(registry._named)
+    for name, limit in before.items():  # made when another test module was imported
+        if ".test_" in limit.source and not limit.source.endswith(request.module.__name__):
+            del registry._named[name]
     yield
     for listed in registry._named, registry._unnamed, registry._sharing, decorators.doubtful:
         listed.clear()
