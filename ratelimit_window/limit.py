@@ -1,15 +1,16 @@
 """`Limit`: a limit that code asks for itself, in a view, a task, a consumer or a script."""
 
+import asyncio
 import contextlib
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Any
 
 from asgiref.sync import sync_to_async
 
 from .core.rates import MAX_SECONDS
-from .core.windows import Charge
+from .core.windows import Charge, Verdict
 from .engine import limiter, process, settling, values, waiting
 from .engine.charges import charges_for, may_block
 from .engine.decision import Decision
@@ -65,7 +66,7 @@ class Limit:
         """Use some of the quota, if there is that much left or will be within `wait` seconds."""
         own = process.ready.get(process.mark[0]) or process.get()
         request = values.as_request(client)
-        if wait == 0:
+        if wait in _NO_WAIT:
             return limiter.hit(own, self._charges(own.loader.ruleset, client, cost), False, request)
         charges, verdicts = waiting.hit(
             own.store, lambda: self._charges(own.loader.ruleset, client, cost), _milliseconds(wait)
@@ -77,11 +78,15 @@ class Limit:
     ) -> Decision:
         own = process.ready.get(process.mark[0]) or await process.aget()
         request = values.as_request(client)
-        if wait == 0:
-            return await limiter.ahit(own, await self._acharges(own, client, cost), False, request)
-        charges, verdicts = await waiting.ahit(
-            own.store, lambda: self._acharges(own, client, cost), _milliseconds(wait)
-        )
+        if wait in _NO_WAIT:
+            charges = await self._acharges(own, client, cost)
+            verdicts = await own.store.ahit(charges) if charges else []
+        else:
+            charges, verdicts = await waiting.ahit(
+                own.store, lambda: self._acharges(own, client, cost), _milliseconds(wait)
+            )
+        if _is_cancelling():
+            await _give_back_if_cancelled(own, charges, verdicts)
         return await limiter.ahit(own, charges, False, request, verdicts)
 
     def peek(self, client: object = None, cost: float = 1) -> Decision:
@@ -93,7 +98,10 @@ class Limit:
 
     async def apeek(self, client: object = None, cost: float = 1) -> Decision:
         own = process.ready.get(process.mark[0]) or await process.aget()
-        return await limiter.ahit(own, await self._acharges(own, client, cost, True), True)
+        decision = await limiter.ahit(own, await self._acharges(own, client, cost, True), True)
+        if _is_cancelling():
+            await _give_back_if_cancelled(own, (), ())
+        return decision
 
     def reset(self, client: object = None) -> None:
         """Forget the client's hits and ban. Raises StoreError if the store is down."""
@@ -168,6 +176,27 @@ class Limit:
 
 
 _BY_ADDRESS = Key("ip")
+_NO_WAIT = 0, timedelta(0)
+
+
+def _is_cancelling() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+async def _give_back_if_cancelled(
+    own: Limiter, charges: Sequence[Charge], verdicts: Sequence[Verdict]
+) -> None:
+    """A store call puts a cancellation off until the next await, which must not be the caller's.
+
+    The caller would lose the decision, or be cancelled after its `asyncio.timeout` has ended.
+    """
+    try:
+        await asyncio.sleep(0)
+    except asyncio.CancelledError:
+        if made := [(c, v[3]) for c, v in zip(charges, verdicts, strict=True) if v[3]]:
+            await own.store.arefund(made)
+        raise
 
 
 def _is_exempt(request: Any) -> bool:

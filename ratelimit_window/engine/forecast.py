@@ -32,6 +32,8 @@ class Forecast:
 
     def room_for(self, units: int) -> int:
         quota = self.window.quota
+        if not quota:  # a block, which may have an end
+            return max(self.window.until - clock.now(), 0)
         if self.window.at_once or units <= 0:
             return 0
         # What is taken when it is free comes free again one period later.

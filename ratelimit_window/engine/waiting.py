@@ -58,7 +58,8 @@ class Waiter:
         self._store = store
         self._deadline = clock.now() + at_most
         self._line: Line | None = None
-        self._stalled = 0, 0  # the units ahead, and when to give up on them if none has moved
+        self._last_ahead = 0  # the units that were ahead at the last look
+        self._drop_at = 0  # when to take them for dead, if none has moved
         self._pause = FIRST_PAUSE
         self._looked_twice = False
 
@@ -79,11 +80,11 @@ class Waiter:
         if not length and self._take(charges):
             return 0
         if not 0 <= self._own_wait(charges) <= self._left():
-            return 0
+            return 0  # refused, even with no one ahead
         ahead: list[int] = []
         with contextlib.suppress(StoreError):  # the limit still holds, though not the order
             ahead = line.ahead() if line.joined else line.join(length)
-        if ahead and sum(ahead) == self._stalled[0] and clock.now() >= self._stalled[1]:
+        if ahead and sum(ahead) == self._last_ahead and clock.now() >= self._drop_at:
             line.drop_those_ahead()
             ahead = []
         if ahead:
@@ -92,8 +93,8 @@ class Waiter:
                     return pause
         if self._take(charges):
             return 0
-        own = self._own_wait(charges)
-        return min(own or self._back_off(), self._left()) if 0 <= own <= self._left() else 0
+        own, left = self._own_wait(charges), self._left()
+        return min(own or self._back_off(), left) if 0 <= own <= left else 0
 
     def _behind(self, charges: list[Charge], ahead: list[int]) -> int | None:
         """As `step`, or None if there is room for this waiter and for those ahead."""
@@ -102,30 +103,32 @@ class Waiter:
             for result in zip(charges, self.verdicts, strict=True)
             if result[0][0].enforced
         ]
-        own, left, units = self._own_wait(charges), self._left(), sum(ahead)
+        own, left = self._own_wait(charges), self._left()
         turn = max([own, *(ring.turn(ahead) for ring in rings)])
         crowded = [ring for ring in rings if ring.lacks_places(len(ahead) + 1)]
         if not turn and not crowded:
             return None
         earliest = max([own, *(ring.turn(ahead, hopeful=True) for ring in rings)])
-        first = max(ring.room_for(min(ahead[0], ring.window.quota)) for ring in rings)
-        now, busy = clock.now(), any(ring.lacks_places(1) for ring in rings)
-        if units != self._stalled[0] or busy:
-            self._stalled = units, now + first + PATIENCE
-        patience = max(self._stalled[1] - now, 1)
+        first_turn = max(ring.room_for(min(ahead[0], ring.window.quota)) for ring in rings)
+        no_place = any(ring.lacks_places(1) for ring in rings)
+        if sum(ahead) != self._last_ahead or no_place:
+            self._last_ahead, self._drop_at = sum(ahead), clock.now() + first_turn + PATIENCE
+        patience = max(self._drop_at - clock.now(), 1)
 
-        if turn <= left and left:
-            if not turn:
-                return min(self._back_off(), left)
+        if left and turn <= left:
+            if no_place or not turn:
+                # Look again before `_drop_at`, or those who lack a place would be taken for dead.
+                return min(first_turn + self._back_off(), left)
             # Those ahead may give up or die, so a long sleep is taken in halves.
             return min(earliest or min(turn, LEAVING), max(patience, earliest // 2))
-        idle = not (first or busy or any(ring.recent for ring in rings))
-        if left and idle:  # the first in line has room and is not taking it
-            return min(patience if self._looked_twice else self._look_again(), left)
-        if left and earliest <= left and not self._looked_twice:
-            return min(self._look_again(), left)
-        if idle:
-            return None
+
+        # The turn comes too late, unless the line is shorter than it looks.
+        unclaimed = not (first_turn or no_place or any(ring.recent for ring in rings))
+        if left and not self._looked_twice and (unclaimed or earliest <= left):
+            self._looked_twice = True
+            return min(LEAVING, left)
+        if unclaimed:  # the first in line has room and is not taking it
+            return min(patience, left) or None
         # The room that there is belongs to others, so the answer is the wait behind them.
         waits = {ring.window: ring.turn(ahead) or PLACE_WAIT * (ring in crowded) for ring in rings}
         self.verdicts = [
@@ -133,10 +136,6 @@ class Waiter:
             for (window, _, _), (used, wait, reset, _) in zip(charges, self.verdicts, strict=True)
         ]
         return 0
-
-    def _look_again(self) -> int:
-        self._looked_twice = True
-        return LEAVING
 
     def _take(self, charges: list[Charge]) -> bool:
         """After a peek, which has seen any ban. Losing the race for the room must start none."""

@@ -21,6 +21,7 @@ from ratelimit_window import Limit, ratelimit
 from ratelimit_window.contrib import drf, ninja
 from ratelimit_window.core import periods
 from ratelimit_window.engine import process
+from ratelimit_window.models import Rule
 from ratelimit_window.stores.base import StoreError
 from ratelimit_window.testing import advance
 from tests.support import asgi
@@ -160,6 +161,34 @@ def test_a_long_stream_keeps_its_place(each_store, serve, client):
         assert client.get("/a/").status_code == 429
     finish(response)
     assert statuses("/a/", 1) == [200]
+
+
+@pytest.mark.django_db
+def test_places_outlast_an_edit_of_their_rule(each_store, serve, client):
+    rule = Rule.objects.create(name="one", rate="1 at once", mode="watch")
+    serve(a=stream)
+    responses = [client.get("/a/"), client.get("/a/")]  # only the first had a place
+    rule.mode, rule.rate = "enforce", "2 at once"
+    rule.save()
+    advance("11s")
+    responses += client.get("/a/"), client.get("/a/")
+    assert [each.status_code for each in responses] == [200, 200, 200, 429]
+    rule.delete()
+    for response in responses[:3]:
+        finish(response)
+    assert taken() == 0
+
+
+@pytest.mark.django_db(transaction=True)
+def test_the_database_store_keeps_a_place_until_it_is_freed(configure):
+    configure(STORE="database", TIMEOUT=5)
+    limit = Limit("1 at once", name="one")
+    with limit.hit():
+        advance("1m")
+        assert not limit.hit(wait=0.1)
+    with limit.hit(wait=1) as decision:
+        assert decision
+    assert (taken(), process.get().store.outage) == (0, "")
 
 
 def test_a_cached_response_holds_nothing(serve):

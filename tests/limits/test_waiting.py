@@ -3,6 +3,7 @@
 import asyncio
 import heapq
 import itertools
+from datetime import timedelta
 
 import pytest
 
@@ -11,6 +12,7 @@ from ratelimit_window.core import clock
 from ratelimit_window.engine import process
 from ratelimit_window.engine.waiting import Waiter
 from ratelimit_window.testing import advance
+from tests.support.calls import command
 
 pytestmark = pytest.mark.usefixtures("ratelimits")
 
@@ -130,6 +132,54 @@ def test_a_waiter_gets_a_place_when_it_is_freed(monkeypatch):
         assert decision
         assert not limit.peek()
     assert limit.peek()
+
+
+def test_waiters_keep_their_order_however_long_a_place_is_held():
+    limit, own = Limit("1 at once, 1/s", name="a"), process.get()
+    charges = limit._charges(own.loader.ruleset, None, 1)
+    waiters = [Waiter(own.store, 60_000) for _ in range(4)]
+    with limit.hit():
+        due = [(clock.now() + 5 * n, n) for n in range(4)]
+        for _ in range(100):
+            at, n = heapq.heappop(due)
+            advance((at - clock.now()) / 1000)
+            heapq.heappush(due, (at + waiters[n].step(charges), n))
+    assert [bool(each.step(charges)) for each in reversed(waiters)] == [True, True, True, False]
+
+
+@pytest.mark.django_db
+def test_waiters_sit_out_a_timed_block_in_order():
+    limit = Limit("1/s", name="a")
+    command("set", "a", "--rate", "0/s", "--for", "10s")
+    found = simulate(limit, [(5 * n, 1) for n in range(3)])
+    assert [(admitted, round(end, -3)) for admitted, end, _ in found] == [
+        (True, 10_000),
+        (True, 11_000),
+        (True, 12_000),
+    ]
+
+
+@pytest.mark.parametrize("wait", [0, 5])
+def test_a_hit_that_times_out_while_the_store_answers_takes_nothing(settings, redis_server, wait):
+    settings.CACHES = {"default": redis_server.cache()}
+    limit = Limit("1 at once, 1/m", name="a")
+
+    async def run():
+        await limit.apeek()
+        for call in limit.apeek, lambda: limit.ahit(wait=wait):
+            with pytest.raises(TimeoutError):
+                async with asyncio.timeout(0):
+                    await call()
+        return await limit.apeek()
+
+    assert asyncio.run(run())
+    assert not process.get().totals.admitted["a"]
+
+
+def test_a_timedelta_of_zero_is_no_wait_and_so_starts_a_ban(timed):
+    limit = Limit("1/s", name="a", ban="1h")
+    limit.hit()
+    assert timed(limit, wait=timedelta(0))[0].retry_after == 3600
 
 
 def test_a_wait_crosses_into_the_next_calendar_day(timed):
