@@ -1,19 +1,18 @@
 """`usage`: how much of each quota a client has used, for showing to that client."""
 
 import logging
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.http.request import validate_host
 
 from .core.windows import Charge, Result, Window
 from .engine import process, values
-from .engine.charges import counter_of, once_each
+from .engine.charges import once_each
 from .engine.decision import decide, remaining, whole_seconds
 from .limits import registry
 from .limits.definition import Definition
-from .limits.keys import SUBMITTED, Key, any_value
+from .limits.keys import SUBMITTED, Key
 from .request import clients, proxies, users
 from .rules.rule import CompiledRule, host_of
 from .rules.ruleset import RuleSet
@@ -39,27 +38,25 @@ class Usage(dict[str, Any]):
             raise AttributeError(key) from None
 
 
-class _Reading(NamedTuple):
-    charges: list[Charge]
-    certain: bool  # If not, only hits on a counter show that the limit counts such a client.
-
-
 class _Unreadable(ValueError):
     """The client does not tell which counter or which rate is its own."""
 
 
 def usage(client_or_request: object, name: str | None = None) -> list[Usage]:
-    """An item for each rate of each limit that counts this client. Charges nothing."""
+    """An item for each rate of each limit that is keyed by this kind of client or has counted it.
+
+    It charges nothing. `name` picks one limit, and raises ValueError if that cannot be read.
+    """
     own = process.get()
-    readings = _readings(client_or_request, name, own.loader.ruleset)
-    charges = once_each([charge for each in readings for charge in each.charges])
+    charges, expected = _charges(client_or_request, name, own.loader.ruleset)
     results = decide(charges, own.store.hit(charges, True) if charges else ()).results
     # The fallback store has not seen the earlier hits.
     known = not own.store.outage
-    certain = {counter_of(charge) for each in readings if each.certain for charge in each.charges}
-    shown = [each for each in results if each[1][0] or counter_of(each[0]) in certain]
-    if name is not None and not any(each.certain for each in readings):
-        shown = shown or list(results)  # by naming the limit, the caller vouches for the client
+    # A limit is listed whole, also when only its longest period still holds a hit.
+    listed = expected | {(window.name, who) for (window, who, _), verdict in results if verdict[0]}
+    shown = [each for each in results if (each[0][0].name, each[0][1]) in listed]
+    if name is not None:
+        shown = shown or list(results)
     shown.sort(key=lambda each: each[0][0].name)
     return [_item(each, known) for each in shown]
 
@@ -79,7 +76,10 @@ def _item(result: Result, known: bool) -> Usage:
     )
 
 
-def _readings(client: object, name: str | None, ruleset: RuleSet) -> list[_Reading]:
+def _charges(
+    client: object, name: str | None, ruleset: RuleSet
+) -> tuple[list[Charge], set[tuple[str, str]]]:
+    """What to read, and the (limit, client) pairs to list even if nothing has been counted."""
     request = values.as_request(client)
     limits: dict[Definition, CompiledRule | None] = dict.fromkeys(registry.every_limit())
     limits.update((rule.limit, rule) for rule in ruleset.rules.values() if rule.action == "limit")
@@ -89,35 +89,49 @@ def _readings(client: object, name: str | None, ruleset: RuleSet) -> list[_Readi
                 raise invalid("There is no limit called %(value)s.", name)
             check_name(name, (each.name for each in limits))
     if request is None:
-        values.client_of(_ANY_KEY, client)  # an anonymous user is the caller's mistake
+        values.client_of(_USER_KEY, client)  # an anonymous user is the caller's mistake
     elif _is_allowed(request, ruleset):
-        return []
+        return [], set()
 
-    readings, errors = [], []
+    charges: list[Charge] = []
+    expected, errors, readable = set(), [], False
     for limit, rule in limits.items():
         if name not in (None, limit.name) or (rule and not _covers(rule, client, ruleset)):
             continue
         try:
-            read = _of_value if request is None else _of_request
-            who, windows, certain = read(limit, client, name is not None, ruleset)
+            if request is None:
+                who = _client_of_value(limit, client, name is not None)
+                # A value does not show whether its requests come from a rule's network or host.
+                if _is_for(limit.key, client) and not (rule and (rule.networks or rule.host)):
+                    expected.add((limit.name, who))
+                windows = _windows_of_value(limit, who, client, ruleset)
+            else:
+                who, windows = _of_request(limit, request, name is not None, ruleset)
+                if not limit.key.takes_values:
+                    expected.add((limit.name, who))
         except Exception as error:  # the site's functions may be for another kind of client
             logger.debug("usage() leaves out limit %s.", limit.name, exc_info=True)
             errors.append(error)
-            continue
-        if rule and request is None and (rule.networks or rule.host):
-            certain = False
-        readings.append(_Reading([(each, who, 1) for each in windows if not each.watch], certain))
-    if name is not None and errors and not readings:
-        raise errors[-1]
-    return readings
+        else:
+            readable = True
+            charges += [(each, who, 1) for each in windows if not each.watch]
+    if name is not None and errors and not readable:
+        # Of limits that share the name, a function's own error says most.
+        raise min(errors, key=lambda error: isinstance(error, _Unreadable))
+    return once_each(charges), expected
 
 
 def _of_request(
     limit: Definition, request: Any, named: bool, ruleset: RuleSet
-) -> tuple[str, Sequence[Window], bool]:
+) -> tuple[str, tuple[Window, ...]]:
+    if named and limit.key.takes_values:
+        raise _Unreadable(
+            f"Limit {limit.name!r} has no key, so a request does not say whose usage is meant. "
+            'Pass the client that hit() is given, or give the Limit a key, such as key="ip".'
+        )
     given = values.chosen_rates(limit, request, ruleset)
     if not (given or limit.rates) and "callable" in limit.key.kinds and not limit.key.takes_values:
-        return "", (), True  # as on the request path, the key function is spared
+        return "", ()  # as on the request path, the key function is spared
     for part in limit.key.parts:
         # Anyone can submit another person's name, so such a limit has to be asked for.
         if (part.kind in SUBMITTED and not named) or (
@@ -128,31 +142,57 @@ def _of_request(
                 "Pass the value instead of the request."
             )
     who = limit.key.client(request, None)
-    return who, values.windows(limit, who, given, request, ruleset), not limit.key.takes_values
+    return who, values.windows(limit, who, given, request, ruleset)
 
 
-def _of_value(
-    limit: Definition, value: object, named: bool, ruleset: RuleSet
-) -> tuple[str, Sequence[Window], bool]:
-    key, kinds = limit.key, limit.key.kinds
+def _is_for(key: Key, value: object) -> bool:
+    """Is the key meant for this kind of client? A function is for the kinds that have no key."""
+    if key.takes_values or len(key.parts) > 1:
+        return False
+    client = values.client_of(_USER_KEY, value)
+    if client == clients.GLOBAL:
+        return "global" in key.kinds
+    if client.startswith(clients.USER):
+        return "user" in key.kinds
+    if clients.of_address(client):
+        return key.kinds <= {"ip", "user"}
+    return "callable" in key.kinds
+
+
+def _client_of_value(limit: Definition, value: object, named: bool) -> str:
+    key = limit.key
     who = values.client_of(key, value)
-    by_address = kinds in ({"ip"}, {"user"}) and key.may_read(value)
-    if kinds == {"global"} and (named or value is None):
-        who, certain = clients.GLOBAL, True
-    elif key.takes_values or (kinds == {"user"} and who.startswith(clients.USER)) or by_address:
-        certain = True
-    elif limit.standalone or (value is not None and len(key.parts) == 1 and key.may_give(who)):
-        certain = False
-    else:
-        raise _Unreadable(f"Limit {limit.name!r} counts by {key}. Pass the request.")
-    given = values.chosen_rates(limit, value, ruleset) if limit.standalone else None
-    windows = values.windows(limit, who, given, value, ruleset)
-    if limit.rate_of and not (limit.standalone or windows or ruleset.is_off(limit)):
+    if named and key.kinds == {"global"}:
+        return clients.GLOBAL
+    if (
+        key.takes_values
+        or _is_for(key, value)
+        or (who != clients.GLOBAL and key.may_read(value) and key.may_give(who))
+        or (limit.standalone and not named)  # `hit` takes any value, so it may have counted this
+    ):
+        return who
+    raise _Unreadable(
+        f"Limit {limit.name!r} counts by {key}, and this client is not of that kind. "
+        "Pass the request."
+    )
+
+
+def _windows_of_value(
+    limit: Definition, who: str, value: object, ruleset: RuleSet
+) -> tuple[Window, ...]:
+    if limit.standalone or not limit.rate_of:
+        given = values.chosen_rates(limit, value, ruleset)
+        return values.windows(limit, who, given, value, ruleset)
+    # A view's rate function cannot be asked, but an override or the mode may make that needless.
+    visitor = users.Visitor(value) if hasattr(value, "is_authenticated") else None
+    rates, mode = ruleset.terms(limit, who, visitor)
+    if mode == "enforce" and not rates:
         raise _Unreadable(
             f"Limit {limit.name!r} gets its rate from {limit.rate}, which needs a request. Pass "
-            "the request, or make a Limit of that name whose rate function takes this client."
+            "the request, or keep a Limit of the same name whose rate function takes this client: "
+            f"limit = Limit(rate_of_client, name={limit.name!r})."
         )
-    return who, windows, certain
+    return values.windows(limit, who, None, value, ruleset)
 
 
 def _covers(rule: CompiledRule, client: Any, ruleset: RuleSet) -> bool:
@@ -181,4 +221,4 @@ def _is_allowed(request: Any, ruleset: RuleSet) -> bool:
     return bool(ruleset.rule_on(request, everywhere)[0])
 
 
-_ANY_KEY = Key(any_value)
+_USER_KEY = Key("user")  # it tells users and addresses from other values

@@ -104,6 +104,15 @@ def test_a_rule_starts_again_and_explain_says_when(rules, at):
     assert statuses("/ping/", 2) == [200, 429]
 
 
+def test_the_month_follows_a_change_of_time_zone(settings, at):
+    limit = Limit("9/month", name="a")
+    at("2030-10-31T20:00+01:00")
+    limit.hit(cost=5)
+    for zone, used in ("Asia/Tokyo", 0), ("America/Chicago", 5):
+        settings.TIME_ZONE = zone
+        assert limit.peek().used == used
+
+
 def test_a_cost_above_the_quota_gets_no_wait():
     assert Limit("2/month", name="a").hit(cost=3).retry_after is None
 

@@ -10,9 +10,10 @@ from django.template import Context, Template
 from django.urls import path
 
 from ratelimit_window import Limit, ausage, ratelimit, usage
+from ratelimit_window.core import clock
 from ratelimit_window.engine import process
 from ratelimit_window.models import Override
-from tests.support.calls import ok, statuses
+from tests.support.calls import command, ok, statuses
 
 pytestmark = pytest.mark.usefixtures("ratelimits")
 
@@ -52,6 +53,7 @@ def test_a_rate_function_must_take_the_client():
 
 
 def test_usage_lists_each_rate_in_one_call_and_charges_nothing(each_store, monkeypatch):
+    clock.now = lambda: 1_894_708_800_000  # noon on 15 January 2030, as a memcached slot begins
     tokens = Limit("100/m, 5000/month", name="tokens")
     tokens.hit("acme", 30)
     store, calls = process.get().store, []
@@ -61,7 +63,7 @@ def test_usage_lists_each_rate_in_one_call_and_charges_nothing(each_store, monke
     assert len(calls) == 1
     assert json.loads(JsonResponse({"usage": items}).content)["usage"][0] == {
         "name": "tokens", "rate": "100/m", "quota": 100, "used": 30, "remaining": 70,
-        "resets_in": tokens.peek("acme").resets_in,
+        "resets_in": 66 if each_store == "memcached" else 60,
     }  # fmt: skip
     page = Template("{% for each in items %}{{ each.rate }} {{ each.used }};{% endfor %}")
     assert page.render(Context({"items": usage("acme", "tokens")})) == "100/m 30;5000/month 30;"
@@ -112,10 +114,89 @@ def test_a_rate_that_needs_a_request_is_read_through_a_limit_of_the_same_name(se
     assert mine("paid", name=tokens.name) == [("tokens", "3/h", 2)]
 
 
+def test_an_organisation_sees_its_idle_views_and_only_the_limits_that_have_counted_it(
+    serve, db, ratelimits
+):
+    org = Group.objects.create(name="acme")
+    serve(a=ratelimit("5/m", key=lambda request: org, name="chat")(ok))
+    provider, tokens = Limit("9/s", name="provider"), Limit("9/m, 99/d", name="tokens")
+    provider.hit()
+    names = "chat", "provider", "tokens"
+    assert mine(org, *names) == [("chat", "5/m", 0)]
+    assert mine(org, name="tokens") == [("tokens", "9/m", 0), ("tokens", "99/d", 0)]
+    tokens.hit(org)
+    ratelimits.advance("2m")
+    assert mine(org, *names) == [("chat", "5/m", 0), ("tokens", "9/m", 0), ("tokens", "99/d", 1)]
+
+
+def test_a_view_with_a_fixed_rate_is_read_by_organisation(serve, db):
+    org = Group.objects.create(name="acme")
+    serve(a=ratelimit("50/m", key=lambda request: org, cost=7, name="tokens")(ok))
+    statuses("/a/", 2)
+    assert mine(org, name="tokens") == [("tokens", "50/m", 14)]
+
+
+@pytest.mark.parametrize("whom", [(), ("--client", "auth.Group:1")])
+@pytest.mark.parametrize(
+    ("change", "shown"),
+    [({"rate": "8/h"}, [("tokens", "8/h", 2)]), ({"mode": "off"}, []), ({"mode": "watch"}, [])],
+)
+def test_an_override_stands_in_for_a_rate_that_needs_a_request(serve, db, whom, change, shown):
+    org = Group.objects.create(pk=1, name="acme")
+    serve(a=ratelimit(lambda request: "3/h", key=lambda request: org, name="tokens")(ok))
+    statuses("/a/", 2)
+    [(option, value)] = change.items()
+    command("set", "tokens", *whom, f"--{option}", value)
+    assert mine(org, name="tokens") == shown
+
+
+def test_a_limit_that_gives_a_view_its_rate_is_listed_while_idle_and_its_error_is_raised(serve):
+    serve(a=ratelimit(lambda request: "3/h", key=lambda request: "paid", name="tokens")(ok))
+    tokens = Limit(lambda client: {"paid": "3/h"}[client], name="tokens")
+    assert mine("paid", tokens.name) == [("tokens", "3/h", 0)]
+    with pytest.raises(KeyError):
+        usage("other", "tokens")
+
+
+def test_a_request_is_refused_for_a_named_limit_without_a_key(rf):
+    tokens = Limit("9/m", name="tokens")
+    tokens.hit("acme")
+    with pytest.raises(ValueError, match="has no key"):
+        usage(rf.get("/"), "tokens")
+
+
+@pytest.mark.parametrize(
+    ("key", "client"),
+    [
+        ("ip", User(pk=1)),
+        ("user", Group(pk=1)),
+        ("user", 1),
+        ("header:X-Key", User(pk=1)),
+        (("user", "ip"), User(pk=1)),
+        (plan, None),
+    ],
+)
+def test_naming_a_limit_with_a_client_that_its_key_cannot_give_is_an_error(key, client):
+    limit = Limit("9/m", key=key, name="votes")
+    with pytest.raises(ValueError, match="not of that kind"):
+        usage(client, limit.name)
+
+
 def test_an_unknown_name_is_an_error():
     tokens = Limit("1/m", name="tokens")
     with pytest.raises(ValueError, match=f"Did you mean: {tokens.name}"):
         usage("acme", "token")
+
+
+def test_the_month_misses_the_hits_and_refunds_of_an_outage(settings, redis_server, monkeypatch):
+    settings.CACHES = {"default": redis_server.cache()}
+    tokens = Limit("1000/month", name="tokens")
+    earlier = tokens.hit("acme", 500)
+    with monkeypatch.context() as patch:
+        patch.setattr(process.get().store, "outage", "It is down.")
+        earlier.settle(100)
+        assert tokens.hit("acme", 900)
+    assert mine("acme", name="tokens") == [("tokens", "1000/month", 500)]
 
 
 def test_an_outage_shows_no_figures(monkeypatch):
