@@ -8,11 +8,12 @@ from weakref import WeakSet
 from asgiref.sync import iscoroutinefunction
 from django.utils.decorators import method_decorator
 
+from .engine.direct import guard_directly
 from .engine.limiter import aguard, guard
 from .limits import registry, wrapping
 from .limits.callables import NEEDS_PARENTHESES
 from .limits.declaration import Declaration
-from .limits.definition import UNSAFE
+from .limits.definition import UNSAFE, Definition
 from .limits.views import Mark
 from .rules import exemptions
 
@@ -34,8 +35,8 @@ class ratelimit(Declaration):  # noqa: N801 - a class only so that it can hold c
         wrapper: Any
         if bound := wrapping.bound_method(view):  # method_decorator does this for each request
             owner = type(bound.func.__self__)
-            make = aguard if wrapping.is_async(owner, bound.func.__func__) else guard  # type: ignore[arg-type]
-            wrapper = make(view, (self.on_method(owner, bound.__name__),), (), owner)
+            awaited = wrapping.is_async(owner, bound.func.__func__)  # type: ignore[arg-type]
+            wrapper = _guarded(view, (self.on_method(owner, bound.__name__),), awaited, owner)
             wrapper.__wrapped__ = view
         elif isinstance(view, type):
             if not hasattr(view, "as_view"):
@@ -66,8 +67,7 @@ class ratelimit(Declaration):  # noqa: N801 - a class only so that it can hold c
         stack = getattr(view, "_ratelimit_stack", None)
         inner, below = (stack.view, stack.marks) if stack and stack.top is view else (view, ())
         marks = mark, *below
-        make = aguard if iscoroutinefunction(inner) else guard
-        wrapper = make(inner, [each.limit for each in marks])
+        wrapper = _guarded(inner, [each.limit for each in marks], iscoroutinefunction(inner))
         if parameters[0] == "request":
             registry.add(mark.limit)
         else:
@@ -84,6 +84,14 @@ class _Stack(NamedTuple):
     top: Any
     view: Any
     marks: tuple[Mark, ...]
+
+
+def _guarded(view: Any, limits: Sequence[Definition], awaited: bool, owner: object = None) -> Any:
+    if awaited:
+        return aguard(view, limits, (), owner)
+    if len(limits) == 1 and limits[0].direct_methods:
+        return guard_directly(view, limits[0], owner)
+    return guard(view, limits, (), owner)
 
 
 def _view_parameters(view: Any) -> list[str]:
@@ -114,7 +122,7 @@ def _function_or_method(as_function: Any, view: Any, marks: Sequence[Mark]) -> A
         owner: Any = type(args[0])
         name = wrapping.name_in(owner, view)
         limits = [mark.declaration.on_method(owner, name) for mark in marks]
-        make = aguard if wrapping.is_async(owner, view) else guard
-        return make(partial(view, args[0]), limits, (), owner)(*args[1:], **kwargs)
+        serve = _guarded(partial(view, args[0]), limits, wrapping.is_async(owner, view), owner)
+        return serve(*args[1:], **kwargs)
 
     return wrapping.passing_to(call, view) if iscoroutinefunction(view) else call

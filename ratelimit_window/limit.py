@@ -14,6 +14,7 @@ from .core.windows import Charge, Verdict
 from .engine import limiter, process, settling, values, waiting
 from .engine.charges import charges_for, may_block
 from .engine.decision import Decision
+from .engine.layer import open_layers
 from .engine.process import Limiter
 from .limits import registry
 from .limits.callables import as_callable
@@ -201,7 +202,7 @@ async def _give_back_if_cancelled(
 
 def _is_exempt(request: Any) -> bool:
     """Has an allow rule matched it?"""
-    return any(layer.exempt for layer in getattr(request, "_ratelimit_layers", ()))
+    return any(layer.exempt for layer in open_layers(request))
 
 
 def _milliseconds(wait: Any) -> int:

@@ -33,6 +33,7 @@ _CARRIERS: dict[bytes, list[Sequence[int]]] = {
     _TEREDO: [_LAST],
 }
 _PREFIXES = tuple(_CARRIERS)
+_MAY_BE_IPV4 = _MAPPED, *_PREFIXES
 
 
 def parse_address(text: str) -> bytes | None:
@@ -71,6 +72,20 @@ def address_client(address: bytes | None) -> str:
     if len(address) == 4:
         return f"{address[0]}.{address[1]}.{address[2]}.{address[3]}"
     return inet_ntop(AF_INET6, address[:8] + _NO_HOST) + "/64"
+
+
+def text_client(text: str) -> str:
+    """The client for an address as it was written. Most are spelt plainly, and need no parsing."""
+    try:
+        if ":" not in text:
+            inet_pton(AF_INET, text)  # it accepts only one spelling of an address
+            return text
+        address = inet_pton(AF_INET6, text)
+        if not address.startswith(_MAY_BE_IPV4):
+            return inet_ntop(AF_INET6, address[:8] + _NO_HOST) + "/64"
+    except (OSError, ValueError):
+        pass
+    return address_client(parse_address(text)) if len(text) <= MAX_TEXT else UNKNOWN
 
 
 def parse_networks(value: object) -> list[Network]:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 def real() -> int:
     """Milliseconds since the epoch."""
-    return int(time.time() * 1000)
+    return time.time_ns() // 1_000_000
 
 
 now: Callable[[], int] = real

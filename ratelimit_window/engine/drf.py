@@ -15,7 +15,7 @@ from django.core.signals import got_request_exception
 from ..limits import views
 from ..limits.definition import Definition
 from . import deferred, floods, responses
-from .layer import Layer
+from .layer import Layer, open_layers
 from .limiter import enter, leave
 
 
@@ -109,7 +109,7 @@ def _hook_finalize(finalize: Any) -> Any:
 
 def _leave_after_error(request: Any = None, **kwargs: Any) -> None:
     """A view whose exception is not handled makes no response to finalize."""
-    layers = getattr(request, "_ratelimit_layers", ())
+    layers = open_layers(request)
     _leave([each for each in layers if each.advisory or views.THROTTLES in each.limits], None)
 
 

@@ -12,31 +12,35 @@ from .decision import deciding, remaining, whole_seconds
 _MAX_POLICIES = 500  # characters
 
 
-def add(request: Any, response: Any, results: Sequence[Result], style: str) -> None:
+def add(request: Any, response: Any, results: Sequence[Result], style: str | None) -> None:
     """Name the policies, and report on the one with the largest share used."""
-    result = results[0] if len(results) == 1 else deciding(results, for_headers=True)
-    if result is None:
-        return
+    if len(results) == 1:
+        write(request, response, results[0], style)
+    elif result := deciding(results, for_headers=True):
+        write(request, response, result, style, _policies(results, result[0][0]))
+
+
+def write(request: Any, response: Any, result: Result, style: str | None, policy: str = "") -> None:
     (window, _, _), (used, wait, reset, _) = result
-    if not window.advertised or window.forbids or wait == UNAVAILABLE:
+    left = window.quota - used
+    if wait or left < 0:
+        if window.forbids or wait == UNAVAILABLE:
+            return
+        left, reset = remaining(*result), wait if wait > 0 else reset
+    if not (style and window.advertised):
         return
-    if wait:
-        left, seconds = remaining(*result), ((wait if wait > 0 else reset) + 999) // 1000
-    else:
-        left, seconds = window.quota - used if used < window.quota else 0, (reset + 999) // 1000
     try:
         # Names are validated ASCII, so Django's checks would only double the cost of this.
         fields = response.headers._store
     except AttributeError:  # the view raised, or returned data for its framework to render
         return
     if style == "ratelimit":
-        policy = window.policy if len(results) == 1 else _policies(results, window)
-        fields["ratelimit-policy"] = "RateLimit-Policy", policy
-        fields["ratelimit"] = "RateLimit", f'"{window.label}";r={left};t={seconds}'
+        fields["ratelimit-policy"] = "RateLimit-Policy", policy or window.policy
+        fields["ratelimit"] = "RateLimit", f'"{window.label}";r={left};t={(reset + 999) // 1000}'
     else:
         fields["x-ratelimit-limit"] = "X-RateLimit-Limit", str(window.quota)
         fields["x-ratelimit-remaining"] = "X-RateLimit-Remaining", str(left)
-        at = whole_seconds(clock.now()) + seconds
+        at = whole_seconds(clock.now()) + whole_seconds(reset)
         fields["x-ratelimit-reset"] = "X-RateLimit-Reset", str(at)
     if getattr(request, "_cache_update_cache", False):  # Django's page cache may store it
         response.headers = _UncachedQuota(response.headers)

@@ -56,6 +56,8 @@ class Layer:
         self.http_request = request = getattr(request, "_request", request)
         # The layers that were open when this one began, and those that began while it was.
         outer = getattr(request, "_ratelimit_layers", ())
+        if type(outer) is Unopened:
+            outer = outer.open(limiter)
         self.outer: Sequence[Layer] = outer if type(outer) is _OpenLayers else ()
         self.inner: list[Layer] = []
         self.results: Sequence[Result] = ()
@@ -78,7 +80,7 @@ class Layer:
             for rule in rules:
                 if rule.limit.expected and rule.users != "anonymous":
                     arrivals.note(request, rule.limit, charges)
-        elif not self.exempt:
+        elif limits and not self.exempt:
             charges = charges_for(self.request, limits, url_kwargs, ruleset)
         for limit in limits:
             if limit.expected:
@@ -245,6 +247,31 @@ class _OpenLayers(tuple[Layer, ...]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tuple, ()  # a pickled or deep-copied request is inside none of them
+
+
+class Unopened:
+    """What the layer of a request that is served directly would hold: see direct.py."""
+
+    __slots__ = "layer", "limit", "request", "result", "target"
+    __reduce__ = _OpenLayers.__reduce__
+    layer: Layer | None
+    limit: Definition
+    request: Any
+    result: Result
+    target: object
+
+    def open(self, limiter: Limiter) -> _OpenLayers:
+        """Make the layer after all, since one further in has begun."""
+        layer = Layer(limiter, None, (), (), self.target, None)
+        layer.request = layer.http_request = self.request
+        layer.limits, layer.results = (self.limit,), [self.result]
+        self.layer = self.layer or layer  # another thread or a copy of the request may be first
+        return _OpenLayers((self.layer,))
+
+
+def open_layers(request: Any) -> Sequence[Layer]:
+    layers = getattr(request, "_ratelimit_layers", ())
+    return layers if type(layers) is _OpenLayers else ()
 
 
 def _note_login(request: Any = None, **kwargs: Any) -> None:

@@ -25,11 +25,15 @@ _WAIT_FOR_STORE = 5  # seconds
 
 
 def refuse(layer: Layer) -> HttpResponseBase:
-    request = layer.request
     decision = layer.decision() if layer.outer else layer.http_request.ratelimit
+    layer.refusal = response = refusal(layer.request, decision)
+    return response
+
+
+def refusal(request: Any, decision: Decision) -> HttpResponseBase:
     reporting.announce(request, decision)
     status, retry_after = outcome(decision)
-    own_view = layer.limiter.conf.refusal_view
+    own_view = conf.get().refusal_view
     response: HttpResponseBase
     if hasattr(request, "parser_context"):  # inside a view of REST framework
         response = request.parser_context["view"].handle_exception(drf_error(decision))
@@ -43,7 +47,7 @@ def refuse(layer: Layer) -> HttpResponseBase:
         language = getattr(request, "LANGUAGE_CODE", None)
         body = _problem(status, retry_after, violated(decision), language)
         response = HttpResponse(body, "application/problem+json", status)
-    _mark(layer, response, retry_after)
+    _mark(response, retry_after)
     return response
 
 
@@ -60,16 +64,11 @@ def finish(layer: Layer, response: Any) -> None:
     if decision.refused:  # and not only by another package's throttle
         reporting.announce(layer.request, decision)
         theirs = response.headers.get("Retry-After", "")
-        _mark(
-            layer,
-            response,
-            max(outcome(decision)[1] or 0, int(theirs) if theirs.isdecimal() else 0),
-        )
+        _mark(response, max(outcome(decision)[1] or 0, int(theirs) if theirs.isdecimal() else 0))
 
 
-def _mark(layer: Layer, response: Any, retry_after: int | None) -> None:
+def _mark(response: Any, retry_after: int | None) -> None:
     """What every refusal carries, whoever made its body."""
-    layer.refusal = response
     fields = response.headers._store
     fields["cache-control"] = "Cache-Control", "no-store"
     if retry_after:

@@ -116,6 +116,11 @@ class Definition:
         self.calls_out = bool(self.rate_of or self.cost_of or "callable" in self.key.kinds)
         # It reads what REST framework's request adds to Django's.
         self.needs_wrapper = bool(self.calls_out or self.counts or "post" in self.key.kinds)
+        # The methods whose requests need only one charge that is final: see engine/direct.py.
+        self.direct_methods: frozenset[str] = frozenset()
+        final = block and not (self.cost_of or self.counts)
+        if final and len(self.rates) == 1 and self.rates[0].slides:
+            self.direct_methods = (self.methods or frozenset(METHODS)) - {"OPTIONS"}
         self.name = self.source = ""
 
     def __str__(self) -> str:

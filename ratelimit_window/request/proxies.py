@@ -2,23 +2,18 @@
 
 import re
 from collections.abc import Mapping
-from socket import AF_INET, inet_pton
 from typing import Any
 
 from django.core.exceptions import BadRequest
 from django.http import HttpRequest
 
 from .. import conf
-from ..core.addresses import MAX_TEXT, UNKNOWN, address_client, format_address, parse_address
+from ..core.addresses import MAX_TEXT, UNKNOWN, format_address, parse_address, text_client
 from . import mismatches
 from .mismatches import MAX_SAMPLES, samples
 
 _XFF = "HTTP_X_FORWARDED_FOR"
 _FORWARDED_FOR = re.compile(r'(?:^|;)\s*for="?([^";]*)', re.IGNORECASE)
-
-_MAX_CACHED = 4096
-
-_clients: dict[str, str] = {}
 
 
 def client_address(request: HttpRequest | Mapping[str, Any]) -> str:
@@ -55,13 +50,7 @@ def client(request: HttpRequest, url_kwargs: object = None) -> str:
                 "DOCUMENT_ROOT" in meta,
             )
         )
-    if ":" in text:
-        return _clients.get(text) or _name(text)
-    try:  # an IPv4 address has one spelling, so checking it is quicker than remembering it
-        inet_pton(AF_INET, text)
-    except (OSError, ValueError):
-        return _name(text)
-    return text
+    return text_client(text)
 
 
 def pick(peer: str, forwarded: str | None, settings: conf.Conf) -> str:
@@ -138,12 +127,3 @@ def _scope_meta(scope: Mapping[str, Any]) -> dict[str, Any]:
 
 def _parse(text: str) -> bytes | None:
     return parse_address(text) if len(text) <= MAX_TEXT else None
-
-
-def _name(text: str) -> str:
-    if len(text) > MAX_TEXT:
-        return UNKNOWN
-    if len(_clients) >= _MAX_CACHED:
-        _clients.clear()
-    _clients[text] = found = address_client(parse_address(text))
-    return found

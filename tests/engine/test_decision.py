@@ -40,7 +40,7 @@ def test_a_request_object_used_again_forgets_an_earlier_refusal():
     assert (response["RateLimit"], request.ratelimit.remaining) == ('"open";r=8;t=3600', 8)
 
 
-def test_an_admitted_request_makes_at_most_twelve_calls_in_the_package():
+def test_an_admitted_request_makes_at_most_ten_calls_in_the_package():
     view, calls = ratelimit("99/h")(lambda request: HttpResponse()), []
     package = str(Path(ratelimit_window.__file__).parent)
 
@@ -53,7 +53,7 @@ def test_an_admitted_request_makes_at_most_twelve_calls_in_the_package():
         sys.setprofile(profile)
         view(RequestFactory().get("/"))
         sys.setprofile(None)
-    assert 0 < len(calls) <= 12, calls
+    assert 0 < len(calls) <= 10, calls
 
 
 def test_a_request_can_be_pickled_inside_a_limited_view():
