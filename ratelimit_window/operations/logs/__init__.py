@@ -1,0 +1,1 @@
+"""Reading access logs: the formats, the client of each line, and the files."""
