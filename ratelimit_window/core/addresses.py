@@ -74,6 +74,16 @@ def address_client(address: bytes | None) -> str:
     return inet_ntop(AF_INET6, address[:8] + _NO_HOST) + "/64"
 
 
+def network_of(address: bytes | None, v4: int = 24, v6: int = 48) -> str:
+    """The network around an address, with the prefix length for its family: 192.0.2.0/24."""
+    if address is None:
+        return UNKNOWN
+    length = v4 if len(address) == 4 else v6
+    spare = 8 * len(address) - length
+    first = (int.from_bytes(address) >> spare << spare).to_bytes(len(address))
+    return f"{format_address(first)}/{length}"
+
+
 def text_client(text: str) -> str:
     """The client for an address as it was written. Most are spelt plainly, and need no parsing."""
     try:

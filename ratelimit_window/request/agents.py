@@ -1,0 +1,100 @@
+"""The name of the crawler or browser in a User-Agent header.
+
+It goes by the header's shape and not by a list, because the crawler behind a flood is often new.
+"""
+
+import re
+from functools import lru_cache
+
+NONE, OTHER = "(none)", "(other)"  # no header, and one with no name in it
+MAX_NAME = 40
+
+_MAX_READ = 512
+_CONTACT = re.compile(r"(?:https?://|www\.|mailto:)[^\s;()]*|(?<![\w.+-])[\w.+-]+@[^\s;()]*")
+_COMPATIBLE = re.compile(r"[Cc]ompatible ?[;,] ?(?!\s|MSIE)([^;()]*)")
+_CRAWLER = re.compile(r"(?<!cu)bot(?![a-z])|spider|crawler")  # Cubot makes phones
+_COMMENT = re.compile(r"\((?:[^()]|\([^()]*\))*+\)?")
+_PRODUCT = re.compile(r"(?<![^\s;,\[])([A-Za-z][\w.-]*)", re.ASCII)
+# Words, up to a version or an identifier.
+_NAME = re.compile(r"\d*[A-Za-z][\w.!-]*(?: (?![vV]?\d)\w[\w.!-]*)*", re.ASCII)
+_VERSION = re.compile(r"[-_][vV]?\d+(?:\.\d.*)?$|[vV]?\d+\.\d.*")
+
+# What browsers say about the engine and the system, whichever browser they are.
+_COMMON = frozenset(
+    {"mozilla", "applewebkit", "khtml", "like", "gecko", "version", "mobile", "presto", "ubuntu"}
+)
+# Other browsers claim to be these too, so each counts only if none before it is there.
+_CLAIMED = {"chromium": "Chromium", "chrome": "Chrome", "firefox": "Firefox", "safari": "Safari"}
+_ALIASES = {
+    **dict.fromkeys(("edg", "edga", "edgios", "edge"), "Edge"),
+    **dict.fromkeys(("opr", "opios", "opt", "opx"), "Opera"),
+    **dict.fromkeys(("fban", "fb_iab"), "Facebook app"),
+    "crios": "Chrome",
+    "fxios": "Firefox",
+    "gsa": "Google app",
+}
+_EXPLORER = "Internet Explorer"
+_NOT_IN_HEADER = {NONE, OTHER, _EXPLORER, *_ALIASES.values()}
+# A rule for any part of this text would catch ordinary visitors, or every crawler.
+_ORDINARY = (
+    "mozilla/5.0 (windows nt 10.0; win64; x64; wow64) (x11; ubuntu; linux x86_64; cros aarch64) "
+    "(macintosh; intel mac os x) (iphone; ipad; cpu iphone os like mac os x) (android; pixel; "
+    "samsung; build; wv) applewebkit (khtml, like gecko) version chromium chrome crios firefox "
+    "fxios mobile safari edge edga edgios opr samsungbrowser compatible; https www .com .html "
+    "robot spider crawler"
+)
+
+
+def name(user_agent: str) -> str:
+    """Short printable ASCII with no version, such as GPTBot, Chrome or curl."""
+    return _name(user_agent[:_MAX_READ])
+
+
+def needle(name: str) -> str:
+    """The `user_agent` condition for agents of this name, or "" if no text tells them apart."""
+    return "" if len(name) < 3 or name in _NOT_IN_HEADER or name.lower() in _ORDINARY else name
+
+
+@lru_cache(maxsize=1024)
+def _name(text: str) -> str:
+    text = text.strip(" \t\"'")
+    if text in ("", "-"):  # a log has a dash for a missing header
+        return NONE
+    # A contact address often has "bot" in it, and is the name only if nothing else is.
+    bare = _CONTACT.sub(";", text) if "@" in text or "://" in text or "www." in text else text
+    declared = _COMPATIBLE.search(bare)
+    return (
+        (declared and _first_name(declared[1]))
+        or (_in_browser(bare) if bare[:7].lower() == "mozilla" else _first_name(bare))
+        or _first_name(text.partition("://")[2].removeprefix("www."))
+        or OTHER
+    )
+
+
+def _in_browser(text: str) -> str:
+    """A crawler that adds itself to a browser's header, or else the most specific product."""
+    lower = text.encode("ascii", "replace").decode().lower()  # of the same length
+    if ("bot" in lower or "spider" in lower or "crawler" in lower) and (
+        found := _CRAWLER.search(lower)
+    ):
+        start = max(text.rfind(each, 0, found.start()) for each in " ;,()[/") + 1
+        if crawler := _first_name(text[start:]):
+            return crawler
+    claimed = set()
+    for product in _PRODUCT.findall(_COMMENT.sub(" ", text)):
+        word = product.lower()
+        if word in _CLAIMED:
+            claimed.add(word)
+        elif word not in _COMMON:
+            return _ALIASES.get(word) or _first_name(product)
+    # After the comments on the system and the engine, another one names a tool.
+    if "safari/" in lower and (added := _first_name(text[lower.rfind("safari/") :], after="(")):
+        return added
+    if "msie " in lower or "trident/" in lower:
+        return _EXPLORER
+    return next((shown for word, shown in _CLAIMED.items() if word in claimed), "")
+
+
+def _first_name(text: str, after: str = "") -> str:
+    found = _NAME.search(text.partition(after)[2] if after else text)
+    return _VERSION.sub("", found[0][:MAX_NAME]).rstrip(" .-_") if found else ""
