@@ -155,7 +155,7 @@ def _is_for(key: Key, value: object) -> bool:
     if client.startswith(clients.USER):
         return "user" in key.kinds
     if clients.of_address(client):
-        return key.kinds <= {"ip", "user"}
+        return key.kinds <= {"ip", "user", "network"}
     return "callable" in key.kinds
 
 

@@ -1,5 +1,6 @@
 """Keys: how a limit tells one client from another."""
 
+import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
@@ -10,7 +11,8 @@ from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
 from .. import conf
-from ..request import clients, fields, proxies, routes
+from ..core.addresses import UNKNOWN, network_of
+from ..request import agents, clients, fields, proxies, routes
 from ..request.users import signed_in_user
 from ..validation import invalid
 from .callables import as_callable, describe
@@ -21,13 +23,28 @@ Reader: TypeAlias = Callable[[HttpRequest, UrlKwargs], str]
 
 MAX_PARTS = 5
 SUBMITTED = frozenset({"get", "post"})
+# The kinds whose clients are never a digest or a revealed value.
+WITHOUT_VALUES = frozenset({"ip", "network", "agent", "user", "global"})
+
+_USUAL_SIZES = 24, 48
+_SIZES = re.compile(r"/?(\d{1,2})(?:\s*/\s*(\d{1,2}))?")
 
 
 class Part(NamedTuple):
-    kind: str  # ip, user, global, header, cookie, get, post, url or callable
+    kind: str  # ip, network, agent, user, global, header, cookie, get, post, url or callable
     text: str
     read: Reader
     function: object = None
+    sizes: tuple[int, ...] = ()  # of a network key: the prefix lengths for IPv4 and IPv6
+
+    def network_for(self, text: str) -> str:
+        """This part's client for an address, or for a network within one; otherwise ""."""
+        if not self.sizes:
+            return ""
+        address, length = clients.network_in(text) or (clients.address_in(text), 128)
+        if address is None:
+            return text if text == UNKNOWN else ""
+        return network_of(address, *self.sizes) if length >= self.sizes[len(address) > 4] else ""
 
 
 class Key:
@@ -50,7 +67,11 @@ class Key:
         """False if this key can never produce this client, so that a search can skip it."""
         if client.startswith((clients.SECRET, clients.REVEALED)):
             mine = client.startswith(clients.REVEALED) == self.reveal
-            return mine and not self.kinds <= _PLAIN.keys()
+            return mine and not self.kinds <= WITHOUT_VALUES
+        if client.startswith(clients.AGENT):
+            return "agent" in self.kinds
+        if clients.network_in(client) and not clients.address_in(client):
+            return any(part.network_for(client) == client for part in self.parts)
         if clients.INSTANCE.fullmatch(client):
             return bool(self.kinds & {"user", "callable"})
         return not client.startswith(clients.USER) or bool(self.kinds & {"user", "callable"})
@@ -61,13 +82,21 @@ class Key:
             kind = self.parts[0].kind
             if kind in ("ip", "user") and (address := clients.of_address(value)):
                 return address
+            if network := self.parts[0].network_for(value):
+                return network
+            if kind == "agent":
+                return clients.of_agent(agents.name(value))
             value = _SPELLINGS.get(kind, str)(value)
         return client_of(value, self.reveal)
 
     def may_read(self, value: object) -> bool:
         """Could this key have found the value in a request?"""
         by_address = isinstance(value, str) and bool(clients.of_address(value))
-        return len(self.parts) == 1 and (by_address or not self.kinds <= _PLAIN.keys())
+        if self.kinds == {"network"}:
+            by_address = isinstance(value, str) and bool(self.parts[0].network_for(value))
+        elif self.kinds == {"agent"}:
+            return isinstance(value, str) and not by_address
+        return len(self.parts) == 1 and (by_address or not self.kinds <= WITHOUT_VALUES)
 
     def _combined(self, request: HttpRequest, url_kwargs: UrlKwargs) -> str:
         return clients.combine([part.read(request, url_kwargs) for part in self.parts])
@@ -111,6 +140,10 @@ def _parse(value: Any, reveal: bool) -> Part:
         return Part("callable", describe(function), read, function)
     kind, colon, name = (part.strip() for part in str(value).partition(":"))
     kind = kind.lower()
+    if kind == "network":
+        sizes = _sizes(name, value) if colon else _USUAL_SIZES
+        text = kind if sizes == _USUAL_SIZES else "network:{}/{}".format(*sizes)
+        return Part(kind, text, partial(_network, *sizes), sizes=sizes)
     if not colon and kind in _PLAIN:
         return Part(kind.removesuffix("_or_ip"), kind, _PLAIN[kind])
     if name and name.isprintable() and kind in _NAMED:
@@ -118,11 +151,38 @@ def _parse(value: Any, reveal: bool) -> Part:
         return Part(kind, f"{kind}:{name}", partial(_value, source, reveal))
     raise invalid(
         _(
-            "%(value)s is not a key. Use ip, user, global, header:NAME, cookie:NAME, "
-            "get:NAME, post:NAME or url:NAME."
+            "%(value)s is not a key. Use ip, network, agent, user, global, header:NAME, "
+            "cookie:NAME, get:NAME, post:NAME or url:NAME."
         ),
         value,
     )
+
+
+def _sizes(text: str, key: object) -> tuple[int, int]:
+    if found := _SIZES.fullmatch(text):
+        v4, v6 = int(found[1]), int(found[2] or _USUAL_SIZES[1])
+        # One subscriber holds a whole /64, and would get a quota for each smaller network.
+        if 8 <= v4 <= 32 and 16 <= v6 <= 64:
+            return v4, v6
+    raise invalid(
+        _(
+            "%(value)s is not a key. Write network:16 for an IPv4 prefix length from 8 to 32, "
+            "or network:16/32 to add one for IPv6, from 16 to 64."
+        ),
+        key,
+    )
+
+
+def _network(v4: int, v6: int, request: HttpRequest, url_kwargs: UrlKwargs) -> str:
+    # By way of the client, so that a wrong TRUSTED_PROXIES is noticed under this key too.
+    return network_of(clients.address_in(proxies.client(request)), v4, v6)
+
+
+def _agent(request: HttpRequest, url_kwargs: UrlKwargs) -> str:
+    return _agent_client(agents.name(request.META.get("HTTP_USER_AGENT") or ""))
+
+
+_agent_client = lru_cache(maxsize=1024)(clients.of_agent)
 
 
 def _value(
@@ -153,6 +213,7 @@ def _url_argument(name: str, request: HttpRequest, url_kwargs: UrlKwargs) -> obj
 
 _PLAIN: dict[str, Reader] = {
     "ip": proxies.client,
+    "agent": _agent,
     "user": _user,
     "user_or_ip": _user,
     "global": lambda request, _: clients.GLOBAL,

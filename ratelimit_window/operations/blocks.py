@@ -8,6 +8,7 @@ from django.utils.text import slugify
 from ..core.addresses import Network
 from ..models import Override, Rule
 from ..request import clients
+from ..rules.overrides import CompiledOverride, is_network
 from ..rules.rule import CompiledRule
 from .catalog import Catalog
 
@@ -17,6 +18,7 @@ class Block(NamedTuple):
     client: str  # as stored; for a rule, its networks
     site_wide: bool
     expires: int  # 0: never
+    one_client: bool = True  # false for a network that the limit does not count as one
 
 
 def in_force(catalog: Catalog) -> list[Block]:
@@ -30,7 +32,7 @@ def in_force(catalog: Catalog) -> list[Block]:
         for client, own in by_client.items():
             override = own[0].client and catalog.blocking_override(name, client)
             if override and override in own:
-                found.append(Block(name, client, False, override.expires))
+                found.append(_by_override(catalog, name, override))
     return sorted(found, key=lambda each: (-_end(each), each))
 
 
@@ -38,7 +40,7 @@ def on(catalog: Catalog, limit: str, client: str) -> Block | None:
     """The longest block that keeps this client from this limit."""
     found = []
     if override := catalog.blocking_override(limit, client):
-        found.append(Block(limit, override.client, False, override.expires))
+        found.append(_by_override(catalog, limit, override))
     for part in client.split(clients.SEPARATOR):
         rules = [
             rule
@@ -67,7 +69,15 @@ def can_lift(block: Block) -> bool:
     """Whoever may block may undo the kind of block that they can make, and no other rule."""
     if block.site_wide:
         return bool(block.expires) and block.name == rule_name(block.client)
-    return bool(block.expires and block.client) and clients.is_client(block.client)
+    return bool(block.expires and block.client) and block.one_client
+
+
+def is_one_client(catalog: Catalog, name: str, client: str) -> bool:
+    """A network is one only under a key of its size. To block any other takes an override."""
+    if not is_network(client):
+        return clients.is_client(client)
+    limit = catalog.limits.get(name)
+    return limit is not None and limit.key.may_give(client)
 
 
 def rows(blocks: list[Block]) -> dict[Block, Rule | Override]:
@@ -90,6 +100,11 @@ def lift(row: Rule | Override) -> None:
         if isinstance(row, Rule):
             Override.objects.filter(limit=row.name).delete()
         type(row).objects.filter(pk=row.pk).delete()
+
+
+def _by_override(catalog: Catalog, name: str, override: CompiledOverride) -> Block:
+    client = override.client
+    return Block(name, client, False, override.expires, is_one_client(catalog, name, client))
 
 
 def _only_networks(rule: CompiledRule) -> bool:

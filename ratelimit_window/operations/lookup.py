@@ -12,12 +12,15 @@ from django.core.exceptions import ValidationError
 from django.db import Error as DatabaseError
 from django.utils.translation import gettext_lazy as _
 
-from ..limits.keys import SUBMITTED, Key, Part
-from ..request import clients
+from ..core.addresses import network_of
+from ..limits.keys import SUBMITTED, WITHOUT_VALUES, Key, Part
+from ..request import agents, clients
 from ..validation import invalid
 from . import instances
 
 _ADDRESS_KEY = re.compile(r":.*((?<![a-z])ip(?![a-z])|forwarded|remote)", re.IGNORECASE)
+# Under a key of only these kinds, text that is no address can only be an agent's name.
+_ONLY_NAMED_BY_AGENT = frozenset({"agent", "ip", "network", "global"})
 _JOINER = " + "  # as clients.display shows a key of several parts
 
 
@@ -42,6 +45,8 @@ class Search:
         if client in self.clients:
             return True
         parts = client.split(clients.SEPARATOR)
+        if clients.AGENT in client:
+            parts = list(map(_any_case, parts))
         if len(self._parts) == len(parts) and all(map(set.__contains__, self._parts, parts)):
             return True
         return not self.clients.isdisjoint(parts)
@@ -49,7 +54,7 @@ class Search:
 
 def redact(text: str, found: Iterable[str]) -> str:
     """Replace the secrets in a search with digests, because URLs end up in logs."""
-    shown = {part for each in found for part in each.split(clients.SEPARATOR)}
+    shown = {_any_case(part) for each in found for part in each.split(clients.SEPARATOR)}
 
     def hide(part: str) -> str:
         meanings = _meanings(part)
@@ -57,8 +62,9 @@ def redact(text: str, found: Iterable[str]) -> str:
             not part
             or clients.is_client(part)
             or clients.of_address(part)
+            or clients.of_network(part)
             or find_user(part.removeprefix(clients.USER))
-            or any(each[0] == clients.REVEALED for each in meanings & shown)
+            or any(each.startswith((clients.REVEALED, clients.AGENT)) for each in meanings & shown)
             or any(instances.is_called(name, part) for name in instances.names_of(shown).values())
         )
         return part if is_public else " ".join(sorted(filter(clients.DIGEST.fullmatch, meanings)))
@@ -127,7 +133,7 @@ def usernames(some_clients: list[str]) -> dict[str, str]:
 
 def _one(parts: list[Part], text: str, reveal: bool, known: Sequence[str]) -> str:
     kinds = {part.kind for part in parts}
-    values = kinds - {"ip", "user", "global"}
+    values = kinds - WITHOUT_VALUES
     if text.startswith(clients.USER) and kinds & {"user", "callable"}:
         return next(iter(usernames([text])), None) or _user(text.removeprefix(clients.USER))
     if kinds & {"user", "callable"} and (found := instances.find(text, known, reveal)):
@@ -139,8 +145,12 @@ def _one(parts: list[Part], text: str, reveal: bool, known: Sequence[str]) -> st
         clients.DIGEST.fullmatch(text) and values
     ):
         return text
+    if "ip" not in kinds and (network := max(part.network_for(text) for part in parts)):
+        return network
+    if "agent" in kinds and (agent := _agent(text, known, alone=kinds <= _ONLY_NAMED_BY_AGENT)):
+        return agent
     # An address is a value like any other to a function, or to a key like header:X-Real-IP.
-    as_values = (p.kind in ("callable", "global") or _ADDRESS_KEY.search(p.text) for p in parts)
+    as_values = (p.kind in ("callable", "global", "agent") or _ADDRESS_KEY.search(p.text) for p in parts)
     if (address := clients.of_address(text)) and not all(as_values):
         return address
     if "user" in kinds and (not values or find_user(text)):
@@ -150,10 +160,41 @@ def _one(parts: list[Part], text: str, reveal: bool, known: Sequence[str]) -> st
         return clients.of_value(
             clients.normalise(text) if values & SUBMITTED else spell(text), reveal
         )
+    if "agent" in kinds:
+        message = _("This limit counts by agent, and %(value)s is not the name of one.")
+        raise invalid(message, text)
+    if "network" in kinds:
+        message = _("This limit counts by network, and %(value)s is neither one nor an address.")
+        raise invalid(message, text)
     if "ip" in kinds:
         message = _("This limit counts by address, and %(value)s is not one.")
         raise invalid(message, text)
     raise ValidationError(_("This limit counts everyone together, so it has no clients."))
+
+
+def _agent(text: str, known: Sequence[str], alone: bool) -> str:
+    """From a name or a whole header, spelt as it was counted. "" if it may be something else."""
+    client = _agent_in(text)
+    parts = (part for each in known for part in each.split(clients.SEPARATOR))
+    seen = sorted(part for part in parts if part.lower() == client.lower())
+    if seen and client not in seen:
+        return seen[0]
+    return client if seen or alone or text.startswith(clients.AGENT) else ""
+
+
+def _agent_in(text: str) -> str:
+    if text.startswith(clients.AGENT) and clients.is_client(text):
+        return text
+    text = text.removeprefix(clients.AGENT).strip()
+    if text in (agents.NONE, agents.OTHER):
+        return clients.of_agent(text)
+    is_address = clients.address_in(text.partition("/")[0])
+    name = agents.name(text)
+    return "" if is_address or name in (agents.NONE, agents.OTHER) else clients.of_agent(name)
+
+
+def _any_case(part: str) -> str:
+    return part.lower() if part.startswith(clients.AGENT) else part
 
 
 def _user(name: str) -> str:
@@ -173,6 +214,13 @@ def _meanings(text: str) -> set[str]:
         found.add(text)
     if address := clients.of_address(text):
         found.add(address)
+    if network := clients.of_network(text):
+        found.add(network)
+    if packed := clients.address_in(text):  # it finds its network's counter, whatever the size
+        found.update(network_of(packed, min(bits, 32), bits) for bits in range(8, 64))
+    # Only a name as it is shown: a secret such as "curl/x1y2" must not pass for an agent.
+    agent = text if text.startswith(clients.AGENT) else clients.of_agent(text)
+    found |= {agent, agent.lower()}
     if user := find_user(text.removeprefix(clients.USER)):
         found.add(clients.of_user(user.pk))
     else:

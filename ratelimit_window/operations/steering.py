@@ -40,10 +40,10 @@ def target(catalog: Catalog, name: str, client: str) -> str:
     with for_field("client"):
         if is_network(client.strip()):
             return str(exact_network(client.strip()))
-        has_instances = client and not limit.key.kinds.isdisjoint({"callable", "user"})
+        has_names = client and not limit.key.kinds.isdisjoint({"callable", "user", "agent"})
         known = (
             [*known_clients(name), *catalog.ruleset.overrides.get(name, ())]
-            if has_instances
+            if has_names
             else []
         )
         return client_for(limit.key, client, known)
@@ -139,6 +139,8 @@ def block_client(
     """Block a client on one limit, with an override."""
     if client_id == clients.GLOBAL:
         raise ValidationError(_("This counter is everyone's. To refuse them all, override it."))
+    if not blocks.is_one_client(catalog, limit, client_id):
+        raise invalid(_("This limit does not count %(value)s as one client."), client_id)
     override = Override(limit=limit, client=client_id, rate="0/s", mode="enforce", reason=reason)
     override.expires = after(seconds)
     if not catalog.get(limit).block:

@@ -11,12 +11,13 @@ MAX_NAME = 40
 
 _MAX_READ = 512
 _CONTACT = re.compile(r"(?:https?://|www\.|mailto:)[^\s;()]*|(?<![\w.+-])[\w.+-]+@[^\s;()]*")
-_COMPATIBLE = re.compile(r"[Cc]ompatible ?[;,] ?(?!\s|MSIE)([^;()]*)")
+_COMPATIBLE = re.compile(r"[Cc]ompatible ?[;,](?: Linux[^;()]*;| U;)?+ *+(?!MSIE|Mozilla)([^;()]*)")
 _CRAWLER = re.compile(r"(?<!cu)bot(?![a-z])|spider|crawler")  # Cubot makes phones
 _COMMENT = re.compile(r"\((?:[^()]|\([^()]*\))*+\)?")
+_ADDED = re.compile(r"(?:Safari/[\d.]+ \(|Firefox/[\d.]+ \(|Gecko; )(?!compatible)([^;()]*)")
 _PRODUCT = re.compile(r"(?<![^\s;,\[])([A-Za-z][\w.-]*)", re.ASCII)
 # Words, up to a version or an identifier.
-_NAME = re.compile(r"\d*[A-Za-z][\w.!-]*(?: (?![vV]?\d)\w[\w.!-]*)*", re.ASCII)
+_NAME = re.compile(r"\d{0,4}[A-Za-z][\w.!-]*(?: (?![vV]?\d)\w[\w.!-]*)*", re.ASCII)
 _VERSION = re.compile(r"[-_][vV]?\d+(?:\.\d.*)?$|[vV]?\d+\.\d.*")
 
 # What browsers say about the engine and the system, whichever browser they are.
@@ -77,7 +78,9 @@ def _in_browser(text: str) -> str:
     if ("bot" in lower or "spider" in lower or "crawler" in lower) and (
         found := _CRAWLER.search(lower)
     ):
-        start = max(text.rfind(each, 0, found.start()) for each in " ;,()[/") + 1
+        # Where it is a word of its own, as in "Speedy Spider", the word before is the name.
+        end = found.start() - (text[found.start() - 1] == " ")
+        start = max(text.rfind(each, 0, end) for each in " ;,()[/") + 1
         if crawler := _first_name(text[start:]):
             return crawler
     claimed = set()
@@ -87,14 +90,14 @@ def _in_browser(text: str) -> str:
             claimed.add(word)
         elif word not in _COMMON:
             return _ALIASES.get(word) or _first_name(product)
-    # After the comments on the system and the engine, another one names a tool.
-    if "safari/" in lower and (added := _first_name(text[lower.rfind("safari/") :], after="(")):
-        return added
+    # A tool may name itself in a comment after the browser, or in the one on the engine.
+    if (added := _ADDED.search(text)) and (tool := _first_name(added[1])):
+        return tool
     if "msie " in lower or "trident/" in lower:
         return _EXPLORER
     return next((shown for word, shown in _CLAIMED.items() if word in claimed), "")
 
 
-def _first_name(text: str, after: str = "") -> str:
-    found = _NAME.search(text.partition(after)[2] if after else text)
+def _first_name(text: str) -> str:
+    found = _NAME.search(text)
     return _VERSION.sub("", found[0][:MAX_NAME]).rstrip(" .-_") if found else ""

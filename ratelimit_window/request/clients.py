@@ -1,6 +1,8 @@
 """Clients: the short, safe text that says whom a counter belongs to.
 
     192.0.2.7   2001:db8::/64   unknown    an address
+    192.0.2.0/24   2001:db8::/48           a network
+    agent:GPTBot                           a crawler or a browser, by name
     user:42                                a signed-in user
     shop.Team:7                            any other model instance
     global                                 everyone
@@ -23,11 +25,12 @@ from uuid import UUID
 from django.core.exceptions import ValidationError
 
 from .. import conf
-from ..core.addresses import UNKNOWN, address_client, parse_address
+from ..core.addresses import UNKNOWN, address_client, network_of, parse_address
 
 GLOBAL = "global"
 APART = PREFLIGHT, REDIRECT = "preflight", "redirect"  # requests with a quota of their own
 USER = "user:"
+AGENT = "agent:"
 SECRET = "#"
 REVEALED = "="
 SEPARATOR = ","
@@ -36,6 +39,7 @@ MAX_BYTES = 68  # room for an IPv6 network and a user with a UUID
 DIGEST = re.compile(r"#[0-9a-f]{20}")
 INSTANCE = re.compile(r"([^\W\d]\w*\.[^\W\d]\w*):(#[0-9a-f]{20}|[^\s,#*?\[\]{}\\]+)")
 
+_LABEL = re.compile(f"^({REVEALED}|{AGENT})")
 _CUT = "~"
 _CUT_END = _CUT + "[0-9a-f]{20}"
 _MAX_NORMALISED = 1000  # Unicode normalisation is quadratic at worst
@@ -51,6 +55,25 @@ def of_address(text: str) -> str:
     """Empty if the text is no address."""
     address = address_in(text)
     return address_client(address) if address or text == UNKNOWN else ""
+
+
+def network_in(text: str) -> tuple[bytes, int] | None:
+    """The first address and the prefix length of a network, in any spelling."""
+    first, _, length = text.partition("/")
+    address = parse_address(first) if length.isdecimal() and len(length) < 4 else None
+    if address is None or (bits := int(length)) > 8 * len(address):
+        return None
+    return (address, bits) if int.from_bytes(address) % 2 ** (8 * len(address) - bits) == 0 else None
+
+
+def of_network(text: str) -> str:
+    """Empty if the text is no network."""
+    found = network_in(text)
+    return network_of(found[0], found[1], found[1]) if found else ""
+
+
+def of_agent(name: str) -> str:
+    return _labelled(AGENT, name)
 
 
 def of_user(pk: object) -> str:
@@ -94,7 +117,7 @@ def normalise_argument(value: str) -> str:
 
 def display(client: str) -> str:
     """For people. Characters that a terminal would act on stay encoded; HTML is not escaped."""
-    parts = (unquote(part.removeprefix(REVEALED)) for part in client.split(SEPARATOR))
+    parts = (unquote(_LABEL.sub("", part)) for part in client.split(SEPARATOR))
     return printable(" + ".join(parts))
 
 
@@ -102,10 +125,10 @@ def is_client(text: str) -> bool:
     """Is this a client as it is stored, rather than a value that stands for one?"""
     return len(text.encode(errors="replace")) <= MAX_BYTES and all(
         part in (GLOBAL, *APART)
-        or (part and part == of_address(part))
+        or (part and part in (of_address(part), of_network(part)))
         or DIGEST.fullmatch(part)
         or (INSTANCE.fullmatch(part) and part.isprintable())
-        or (part.startswith((USER, REVEALED)) and not _UNSAFE.search(re.sub("[%~]", "", part)))
+        or (part.startswith((USER, AGENT, REVEALED)) and not _UNSAFE.search(re.sub("[%~]", "", part)))
         # What is left of a combination that was too long: its last part may be cut anywhere.
         or re.fullmatch(r"[\w.:/#]*" + _CUT_END, part)
         for part in text.split(SEPARATOR)

@@ -66,7 +66,12 @@ class Overrides(dict[str, list[CompiledOverride]]):
         self._rule = rule
         self.groups = [layers[0].group for layers in self.values() if layers[0].group]
         networks = {key: parse_network(key) for key in self if is_network(key)}
+        self._by_prefix = networks.keys()
         self._networks = NetworkMap((net, (net.prefixlen, key)) for key, net in networks.items())
+        # An operator may write Bingbot for bingbot, before it has come.
+        self._agents: dict[str, list[str]] = {}
+        for key in filter(_names_agent, sorted(self)):
+            self._agents.setdefault(key.lower(), []).append(key)
         self._networks_by_rate: dict[Rate, list[str]] = {}
         for key in networks:
             for rate in {rate for override in self[key] for rate in override.rates}:
@@ -81,11 +86,17 @@ class Overrides(dict[str, list[CompiledOverride]]):
             if of_groups := self._current([_GROUP + name for name in names], at):
                 found.append(max(of_groups, key=self._generosity(found)))
         if self._networks:
-            around = sorted(self._networks.get(_address(client, request)))
-            found += self._current([key for _, key in around], at)
-        if clients.SEPARATOR in client:  # an override for one part covers its combinations
-            found += self._current(client.split(clients.SEPARATOR), at)
-        return found + self._current([client], at) if client else found
+            address, length = _place(client, request)
+            around = sorted(self._networks.get(address))
+            found += self._current([key for bits, key in around if bits <= length], at)
+        return found + self._current(self._own_keys(client), at) if client else found
+
+    def _own_keys(self, client: str) -> list[str]:
+        """An override for one part covers its combinations. Networks go by prefix instead."""
+        keys = [*client.split(clients.SEPARATOR), client] if clients.SEPARATOR in client else [client]
+        if self._agents:
+            keys = [each for key in keys for each in self._agents.get(key.lower(), [key])]
+        return [key for key in keys if key not in self._by_prefix] if self._by_prefix else keys
 
     def asks_groups(self, at: int = 0) -> bool:
         """Once the last override for a group has expired, the query for groups is spared."""
@@ -94,11 +105,13 @@ class Overrides(dict[str, list[CompiledOverride]]):
     def may_hide(self, client: str, rate: Rate) -> bool:
         """Could the rate be that of a group or a network which the client alone does not show?"""
         parts = client.split(clients.SEPARATOR)
-        if any(each.rates for each in self._current([client, *parts], 0)):
+        if any(each.rates for each in self._current(self._own_keys(client), 0)):
             return False
         keys = [] if any(map(clients.is_user, parts)) else [_GROUP + name for name in self.groups]
         if not any(map(clients.address_in, parts)):
-            keys += self._networks_by_rate.get(rate, ())
+            address, length = _place(client, None)
+            shown = {key for bits, key in self._networks.get(address) if bits <= length}
+            keys += (key for key in self._networks_by_rate.get(rate, ()) if key not in shown)
         return any(rate in each.rates for key in keys for each in self._current([key], 0))
 
     def _current(self, keys: Iterable[str], at: int) -> list[CompiledOverride]:
@@ -150,7 +163,15 @@ def is_network(client: str) -> bool:
     )
 
 
-def _address(client: str, request: Any) -> bytes | None:
+def _names_agent(client: str) -> bool:
+    return any(part.startswith(clients.AGENT) for part in client.split(clients.SEPARATOR))
+
+
+def _place(client: str, request: Any) -> tuple[bytes | None, int]:
+    """The visitor's address, and the length of its prefix that is known."""
     if hasattr(request, "META"):
-        return proxies.address(request)
-    return next(filter(None, map(clients.address_in, client.split(clients.SEPARATOR))), None)
+        return proxies.address(request), 128
+    parts = client.split(clients.SEPARATOR)
+    if address := next(filter(None, map(clients.address_in, parts)), None):
+        return address, 128
+    return next(filter(None, map(clients.network_in, parts)), (None, 0))
