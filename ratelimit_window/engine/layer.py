@@ -260,6 +260,9 @@ class Unopened:
     result: Result
     target: object
 
+    def __len__(self) -> int:
+        return 1  # it takes the place of a tuple of one layer
+
     def open(self, limiter: Limiter) -> _OpenLayers:
         """Make the layer after all, since one further in has begun."""
         layer = Layer(limiter, None, (), (), self.target, None)
