@@ -20,7 +20,7 @@ from django.utils.text import slugify
 
 from ratelimit_window import conf
 from ratelimit_window.contrib.drf import RuleThrottle
-from ratelimit_window.operations.logs import EXAMPLE
+from ratelimit_window.operations.logs.reader import EXAMPLE
 from ratelimit_window.signals import request_refused
 from tests.support.calls import command, statuses
 from tests.support.drf import api

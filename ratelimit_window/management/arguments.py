@@ -78,3 +78,13 @@ def add_subcommands(parser: ArgumentParser) -> None:
     replay.add_argument("files", nargs="+", metavar="FILE", help=gettext("plain or gzip, or -"))
     replay.add_argument("--rate", action="append", default=[], help=gettext("may be repeated"))
     replay.add_argument("--path", help=gettext("only requests to this path, like /api/*"))
+    replay.add_argument(
+        "--by", help=gettext("address, network, agent or view; with no --rate, list the heaviest")
+    )
+    replay.add_argument("--log-format", metavar="FORMAT", help=gettext("an nginx log_format"))
+    replay.add_argument(
+        "--proxies",
+        type=int,
+        metavar="N",
+        help=gettext("how many proxies stand before the server that wrote the log"),
+    )

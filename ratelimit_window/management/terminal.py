@@ -197,6 +197,8 @@ def trials(reports: list[dict[str, Any]]) -> RenderableType:
             line(gettext("Hit hardest"), "bold"),
             table(headings, hardest, right=[2, 3]),
         )
+    if not peaks:
+        return Group(*parts)
     title = gettext("Clients' peak rates: the smallest limit that spares this share of them")
     shares = [gettext("Requests"), "50 %", "90 %", "99 %", "99.9 %", "100 %"]
     return Group(

@@ -11,7 +11,7 @@ from django.core.management import CommandError
 from django.test.utils import override_script_prefix
 
 from ratelimit_window.models import Rule
-from ratelimit_window.operations import replay
+from ratelimit_window.operations.replay import counters
 from tests.support.calls import command, data, used
 
 pytestmark = pytest.mark.django_db
@@ -99,7 +99,7 @@ def test_a_script_prefix_is_no_part_of_a_rules_path(log):
 
 
 def test_any_order_gzip_and_standard_input_give_the_same_report(log, monkeypatch):
-    monkeypatch.setattr(replay, "_RUN", 50)
+    monkeypatch.setattr(counters, "_RUN", 50)
     shuffled = random.Random(1).sample(LINES, len(LINES))
     piped = io.BufferedReader(io.BytesIO(gzip.compress("".join(shuffled[:100]).encode())))
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(piped))

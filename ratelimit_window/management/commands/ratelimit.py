@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from argparse import ArgumentParser
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -20,7 +20,6 @@ from rich.live import Live
 from rich.progress import Progress
 
 from ...core import clock
-from ...core.paths import PathPattern
 from ...core.rates import parse_typed_duration
 from ...engine import process
 from ...engine.decision import whole_seconds
@@ -28,19 +27,19 @@ from ...operations import (
     activity,
     counters,
     explain,
-    logs,
     notes,
     proxy_notices,
-    replay,
     steering,
     transfer,
 )
 from ...operations.catalog import Catalog
+from ...operations.logs.reader import BadLog
 from ...request.clients import printable
 from ...rules.rule import moment
 from ...stores.base import StoreError
 from ...validation import for_field, labelled
 from .. import arguments, terminal
+from ..replay import Replay
 from ..terminal import line
 
 _REFRESH = 1.0  # seconds
@@ -69,7 +68,7 @@ class Command(BaseCommand):
             ) from None
         except BrokenPipeError:  # piped into `head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        except (StoreError, logs.BadLog, ImproperlyConfigured, OSError) as error:
+        except (StoreError, BadLog, ImproperlyConfigured, OSError) as error:
             raise _failure(*str(error).split("\n")) from None
 
     def do_top(
@@ -179,53 +178,16 @@ class Command(BaseCommand):
         self._print(changes, lambda: "\n".join([*terminal.changes(changes), said % count]))
         self._warn(warnings)
 
-    def do_replay(self, files: list[str], rate: list[str], path: str | None, **_: Any) -> None:
-        with for_field("--rate"):
-            candidates = [replay.parse_candidate(each) for each in rate]
-        with for_field("--path"):
-            pattern = None if path is None else PathPattern(path)
-        size = sum(os.path.getsize(name) for name in files if name != "-")
-        reader, remarks = logs.LogReader(skip_static=not candidates), []
+    def do_replay(self, **options: Any) -> None:
         with Progress(
             console=self.errors, transient=True, disable=not self.errors.is_terminal
         ) as bar:
-            lines = self._lines(reader, files, bar, size)
-            if candidates:
-                trials = replay.try_rates(lines, candidates, pattern)
-            else:
-                ruleset = self._catalog().ruleset
-                if not ruleset.matcher.rules:
-                    raise CommandError(gettext("The site has no rules to try. Give a --rate."))
-                remarks = replay.skipped_rules(ruleset)
-                trials = replay.try_rules(lines, ruleset, pattern)
-        if not reader.lines:
-            raise logs.BadLog(logs.nothing_readable(gettext("nothing")))
-        reports = [trial.report() for trial in trials]
-        if pattern and not any(report["requests"] for report in reports):
-            remarks.append(gettext("No request matches --path. It is exact, unless it has a *."))
-        if reader.static and not pattern:
-            said = gettext("Requests for static files, which --path would leave out: %d.")
-            if reader.skip_static:
-                said = gettext("Requests for static files, left out since no rule sees them: %d.")
-            remarks.append(said % reader.static)
-        self._print(reports, lambda: terminal.trials(reports))
-        if count := reader.unreadable:
-            said = ngettext("%d line is unreadable:", "%d lines are unreadable. The first:", count)
-            remarks += [said % count, reader.first_unreadable]
+            rows, draw, remarks = Replay(options).run(self._catalog, _open, bar)
+        self._print(rows, lambda: draw(rows))
         for note in remarks:
             (self.errors if self.as_json else self.console).print(
                 line(note, "yellow"), soft_wrap=True
             )
-
-    def _lines(
-        self, reader: logs.LogReader, files: list[str], bar: Progress, size: int
-    ) -> Iterator[logs.Line]:
-        task = bar.add_task(gettext("Reading"), total=size or None)
-        for name in files:
-            with _open(name) as file:
-                yield from reader.read(name, file, lambda step: bar.advance(task, step))
-        bar.update(task, visible=False)
-        bar.add_task(gettext("Replaying"), total=None)
 
     def _watch(self, limit: str | None, blocked: bool, rows: int) -> None:
         interactive = self.console.is_terminal and not self.as_json
