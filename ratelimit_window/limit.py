@@ -22,7 +22,7 @@ from .limits.declaration import RateArgument
 from .limits.definition import Definition
 from .limits.keys import Key, KeyPart, any_value
 from .request import clients
-from .rules.ruleset import RuleSet
+from .rules.ruleset import RuleSet, is_lifted
 from .validation import for_field, reraise
 
 
@@ -131,7 +131,9 @@ class Limit:
     ) -> list[Charge]:
         limit, units = self._limit, 1 if cost == 1 else settling.units(cost)
         if (request := values.as_request(client)) is not None:
-            charges = [] if _is_exempt(request) else charges_for(request, (limit,), None, ruleset)
+            if any(is_lifted(self.name, layer.lifted) for layer in open_layers(request)):
+                return []
+            charges = charges_for(request, (limit,), None, ruleset)
             return [(w, who, 1 if w.at_once else units) for w, who, _ in charges]
         every = (
             self._spellings(ruleset, client)
@@ -198,11 +200,6 @@ async def _give_back_if_cancelled(
         if made := [(c, v[3]) for c, v in zip(charges, verdicts, strict=True) if v[3]]:
             await own.store.arefund(made)
         raise
-
-
-def _is_exempt(request: Any) -> bool:
-    """Has an allow rule matched it?"""
-    return any(layer.exempt for layer in open_layers(request))
 
 
 def _milliseconds(wait: Any) -> int:

@@ -1,6 +1,7 @@
 """`usage`: how much of each quota a client has used, for showing to that client."""
 
 import logging
+from collections.abc import Collection
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -15,7 +16,7 @@ from .limits.definition import Definition
 from .limits.keys import SUBMITTED, Key
 from .request import clients, proxies, users
 from .rules.rule import CompiledRule, host_of
-from .rules.ruleset import RuleSet
+from .rules.ruleset import RuleSet, is_lifted
 from .validation import check_name, for_field, invalid, reraise
 
 logger = logging.getLogger("ratelimit_window")
@@ -90,8 +91,8 @@ def _charges(
             check_name(name, (each.name for each in limits))
     if request is None:
         values.client_of(_USER_KEY, client)  # an anonymous user is the caller's mistake
-    elif _is_allowed(request, ruleset):
-        return [], set()
+    elif lifted := _lifted(request, ruleset):
+        limits = {each: rule for each, rule in limits.items() if not is_lifted(each.name, lifted)}
 
     charges: list[Charge] = []
     expected, errors, readable = set(), [], False
@@ -209,8 +210,8 @@ def _covers(rule: CompiledRule, client: Any, ruleset: RuleSet) -> bool:
     )
 
 
-def _is_allowed(request: Any, ruleset: RuleSet) -> bool:
-    """Does an allow rule free this visitor from the limits of every page?"""
+def _lifted(request: Any, ruleset: RuleSet) -> Collection[str]:
+    """The limits from which allow rules free this visitor on every page."""
     everywhere = [
         rule
         for rule in ruleset.rules.values()
@@ -218,7 +219,7 @@ def _is_allowed(request: Any, ruleset: RuleSet) -> bool:
         and not (rule.path or rule.methods or rule.url_names)
         and _covers(rule, request, ruleset)
     ]
-    return bool(ruleset.rule_on(request, everywhere)[0])
+    return ruleset.rule_on(request, everywhere)[0]
 
 
 _USER_KEY = Key("user")  # it tells users and addresses from other values

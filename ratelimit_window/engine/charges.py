@@ -1,6 +1,6 @@
 """From a request to its charges: which limits, which client, what cost. No store is asked."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from django.http import HttpRequest
 
@@ -9,7 +9,7 @@ from ..limits.definition import Definition, usable_cost
 from ..limits.keys import UrlKwargs
 from ..request import clients, fields, redirects, users
 from ..rules.rule import CompiledRule
-from ..rules.ruleset import EVERYONE, RuleSet
+from ..rules.ruleset import EVERYONE, RuleSet, is_lifted
 
 
 def charges_for(
@@ -59,8 +59,8 @@ def plan_rules(
     rules: Sequence[CompiledRule],
     limits: Sequence[Definition],
     ruleset: RuleSet,
-) -> tuple[bool, list[Result], list[Charge]]:
-    """Whether a rule allows the request, the block rules' results, and all the charges."""
+) -> tuple[Collection[str], list[Result], list[Charge]]:
+    """The names that allow rules lift, the block rules' results, and all the charges."""
     if request.method == "POST":
         rules = [
             rule
@@ -73,6 +73,10 @@ def plan_rules(
         with users.unnoticed(request):  # watching changes no response
             return _plan_rules(request, rules, limits, ruleset)
     return _plan_rules(request, rules, limits, ruleset)
+
+
+def not_lifted(limits: Sequence[Definition], lifted: Collection[str]) -> list[Definition]:
+    return [limit for limit in limits if not is_lifted(limit.name, lifted)]
 
 
 def blocked(
@@ -127,12 +131,14 @@ def _plan_rules(
     rules: Sequence[CompiledRule],
     limits: Sequence[Definition],
     ruleset: RuleSet,
-) -> tuple[bool, list[Result], list[Charge]]:
-    allowed_by, blocks, of_rules = ruleset.rule_on(request, rules)
+) -> tuple[Collection[str], list[Result], list[Charge]]:
+    lifted, blocks, of_rules = ruleset.rule_on(request, rules)
     results = blocked(request, blocks, ruleset) if blocks else []
-    if allowed_by or (blocks and any(mode == "enforce" for _, mode in blocks)):
-        return bool(allowed_by), results, []
-    return False, results, charges_before_routing(request, [*limits, *of_rules], ruleset)
+    if blocks and any(mode == "enforce" for _, mode in blocks):
+        return lifted, results, []
+    if lifted:
+        limits = not_lifted(limits, lifted)
+    return lifted, results, charges_before_routing(request, [*limits, *of_rules], ruleset)
 
 
 def _apart(charges: Sequence[Charge], kind: str) -> list[Charge]:

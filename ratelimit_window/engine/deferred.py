@@ -11,6 +11,7 @@ from ..limits.views import is_throttled
 from ..request import redirects, routes
 from ..rules.exemptions import unless_exempt
 from ..rules.rule import CompiledRule
+from ..rules.ruleset import is_lifted, lifted_by
 from . import process
 
 
@@ -25,8 +26,13 @@ def defer(request: Any, rules: Sequence[CompiledRule]) -> Sequence[CompiledRule]
         return rules
     if not match:  # no one authenticates a redirect, so no condition on the user can be judged
         return [rule for rule in rules if not rule.asks_user]
-    if any(rule.action == "allow" for rule in later):  # it may lift all the others
-        later = [rule for rule in rules if rule.needs_user or rule.action != "allow"]
+    # A rule also waits for an allow rule that may lift it.
+    if lifts := lifted_by(later):
+        later = [
+            rule
+            for rule in rules
+            if rule.needs_user or (rule.action != "allow" and is_lifted(rule.name, lifts))
+        ]
     request._ratelimit_deferred = later
     return [rule for rule in rules if rule not in later]
 

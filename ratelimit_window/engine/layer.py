@@ -1,6 +1,6 @@
 """One request's passage through one decorator, throttle or middleware, and its charges."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from django.contrib.auth.signals import user_logged_in
@@ -10,9 +10,9 @@ from ..core.windows import Charge, Refund, Result, Verdict, with_ends
 from ..limits.definition import COUNTS, Definition
 from ..limits.keys import UrlKwargs
 from ..rules.rule import CompiledRule
-from ..rules.ruleset import RuleSet
+from ..rules.ruleset import EVERY_LIMIT, RuleSet, is_lifted
 from . import arrivals, bans, floods, headers, nesting, settling
-from .charges import charges_for, plan_rules
+from .charges import charges_for, not_lifted, plan_rules
 from .decision import Decision, merge
 from .places import Hold
 from .process import Limiter
@@ -31,8 +31,8 @@ class Layer:
     """
 
     __slots__ = (
-        "advisory", "cancelled", "charges", "collected", "conditional", "exempt", "hold",
-        "http_request", "hung_up", "inner", "limiter", "limits", "outer", "passed", "postponed",
+        "advisory", "cancelled", "charges", "collected", "conditional", "hold", "http_request",
+        "hung_up", "inner", "lifted", "limiter", "limits", "outer", "passed", "postponed",
         "refusal", "refused", "request", "results", "stopped", "target",
     )  # fmt: skip
 
@@ -63,7 +63,7 @@ class Layer:
         self.results: Sequence[Result] = ()
         self.postponed: Sequence[Charge] = ()  # left for a layer further in: see floods.py
         self.collected: Sequence[Layer] = ()  # outer layers whose postponed charges it makes
-        self.exempt: bool = self.outer[-1].exempt if self.outer else False  # by an allow rule
+        self.lifted: Collection[str] = self.outer[-1].lifted if self.outer else ()  # by allow rules
         self.conditional = False  # whether a charge counts depends on the response
         self.refused = False
         self.stopped = False  # the request went no further than this layer
@@ -75,12 +75,17 @@ class Layer:
 
         ruleset = ruleset or limiter.loader.ruleset
         charges: Sequence[Charge] = ()
-        if rules and not self.exempt:
-            self.exempt, self.results, charges = plan_rules(self.request, rules, limits, ruleset)
+        if self.lifted:
+            rules = [rule for rule in rules if not is_lifted(rule.name, self.lifted)]
+            limits = not_lifted(limits, self.lifted)
+        if rules:
+            lifted, self.results, charges = plan_rules(self.request, rules, limits, ruleset)
+            if lifted:
+                self.lifted = {*self.lifted, *lifted}
             for rule in rules:
                 if rule.limit.expected and rule.users != "anonymous":
                     arrivals.note(request, rule.limit, charges)
-        elif limits and not self.exempt:
+        elif limits:
             charges = charges_for(self.request, limits, url_kwargs, ruleset)
         for limit in limits:
             if limit.expected:
@@ -217,7 +222,7 @@ class Layer:
         """Let a refused request through after all, free of every limit."""
         self.results, self.http_request.ratelimit = (), Decision.of(())
         self.refused = self.stopped = self.http_request.limited = False
-        self.exempt = self.passed = True
+        self.lifted, self.passed = (EVERY_LIMIT,), True
 
     def asks_site_code(self, response: Any) -> bool:
         """Would `settle` call a `count` function of the site's?"""

@@ -10,6 +10,7 @@ from ..models import Override, Rule
 from ..request import clients
 from ..rules.overrides import CompiledOverride, is_network
 from ..rules.rule import CompiledRule
+from ..rules.ruleset import is_lifted, lifted_by
 from .catalog import Catalog
 
 
@@ -49,9 +50,12 @@ def on(catalog: Catalog, limit: str, client: str) -> Block | None:
             and not rule.inactive_reason()
             and catalog.terms(rule.limit, part)[1] == "enforce"
         ]
-        if any(rule.action == "allow" for rule in rules):
-            continue
-        found += (Block(r.name, part, True, r.expires) for r in rules if r.action == "block")
+        lifted = lifted_by(rules)
+        found += (
+            Block(rule.name, part, True, rule.expires)
+            for rule in rules
+            if rule.action == "block" and not is_lifted(rule.name, lifted)
+        )
     return max(found, key=_end, default=None)
 
 

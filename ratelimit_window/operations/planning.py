@@ -12,25 +12,30 @@ from django.urls import get_script_prefix
 
 from ..conf import middleware_position
 from ..core.windows import Charge, Result
-from ..engine.charges import blocked, charges_before_routing
+from ..engine.charges import blocked, charges_before_routing, not_lifted
 from ..limits.definition import Definition
 from ..limits.views import limits_of
 from ..request import routes
 from ..rules import exemptions
 from ..rules.rule import CompiledRule
-from ..rules.ruleset import RuleSet
+from ..rules.ruleset import EVERY_LIMIT, RuleSet
 
 
 @dataclass
 class Plan:
     exempted: list[CompiledRule]  # they match, but the view is exempt
-    allowed_by: CompiledRule | None
+    lifted: dict[str, CompiledRule]  # names, each with the allow rule that lifts it
     spared: bool  # if a rule refuses the request, it goes through after all
     blocks: list[Result]
     on_view: list[Definition]
     of_rules: list[Charge] = field(default_factory=list)
     of_view: list[Charge] = field(default_factory=list)
     unknown: list[Definition] = field(default_factory=list)  # their functions failed
+
+    @property
+    def allowed_by(self) -> CompiledRule | None:
+        """The rule that lifts every limit, if one does."""
+        return self.lifted.get(EVERY_LIMIT)
 
     @property
     def blocked(self) -> bool:
@@ -42,11 +47,11 @@ def plan(ruleset: RuleSet, request: HttpRequest) -> Plan:
     rules = exemptions.unless_exempt(request, matched)
     if exemptions.is_refresh(request):
         rules = exemptions.unless_watching(request, rules)
-    allowed_by, blocks, limits = ruleset.rule_on(request, rules)
+    lifted, blocks, limits = ruleset.rule_on(request, rules)
     match = routes.resolve(request)
     found = Plan(
         exempted=[rule for rule in matched if rule not in rules],
-        allowed_by=allowed_by,
+        lifted=lifted,
         spared=exemptions.on_admin_page(request) and exemptions.is_editor(request),
         blocks=blocked(request, blocks, ruleset),
         on_view=list(dict.fromkeys(limits_of(match.func, request.method) if match else ())),
@@ -61,8 +66,8 @@ def plan(ruleset: RuleSet, request: HttpRequest) -> Plan:
                 found.unknown.append(limit)
         return planned
 
-    if not (allowed_by or found.blocked):
-        found.of_rules, found.of_view = charges(limits), charges(found.on_view)
+    if not found.blocked:
+        found.of_rules, found.of_view = charges(limits), charges(not_lifted(found.on_view, lifted))
     return found
 
 

@@ -18,16 +18,22 @@ from .rule import DATABASE, SETTINGS, CompiledRule
 
 __all__ = [
     "EVERYONE",
+    "EVERY_LIMIT",
     "CompiledOverride",
     "Row",
     "RuleSet",
     "Ruling",
     "compile_rule",
+    "is_lifted",
+    "lifted_by",
     "settings_rules",
 ]
 
-# The allow rule that wins, if any; the block rules, each with its mode; the limits.
-Ruling = tuple[CompiledRule | None, list[tuple[CompiledRule, str]], list[Definition]]
+EVERY_LIMIT = "*"  # among the names that are lifted, for an allow rule that names none
+
+# The names that are lifted, each with its allow rule; the block rules, each with its mode; the
+# limits.
+Ruling = tuple[dict[str, CompiledRule], list[tuple[CompiledRule, str]], list[Definition]]
 Terms = tuple[tuple[Rate, ...], str]
 
 
@@ -126,7 +132,8 @@ class RuleSet:
         return min(filter(None, (rule.expires, lifted)), default=0)
 
     def rule_on(self, request: HttpRequest, matched: Sequence[CompiledRule]) -> Ruling:
-        """Allow wins, then block, then every limit applies."""
+        """Allow wins over what it lifts, then block, then every limit that is left applies."""
+        lifted: dict[str, CompiledRule] = {}
         blocks, limits = [], []
         for rule in matched:
             if rule.action == "limit":
@@ -138,11 +145,16 @@ class RuleSet:
             if rule.action == "block":
                 blocks.append((rule, mode))
             elif mode == "enforce":
-                return rule, [], []
+                if not rule.lifts:
+                    return {EVERY_LIMIT: rule}, [], []
+                lifted |= dict.fromkeys(rule.lifts, rule)
+        if lifted:
+            blocks = [each for each in blocks if each[0].name not in lifted]
+            limits = [rule for rule in limits if rule.name not in lifted]
         if blocks and any(mode == "enforce" for _, mode in blocks):
-            return None, blocks, []
+            return lifted, blocks, []
         applying = [r.limit for r in limits if not (r.asks_user and r.user_mismatch(request))]
-        return None, blocks, applying
+        return lifted, blocks, applying
 
     def _all_terms(
         self,
@@ -169,6 +181,16 @@ class RuleSet:
             at = min((each.expires for each in found if each.expires), default=0)
             if not at or not refuses(at):
                 return at
+
+
+def lifted_by(rules: Iterable[CompiledRule]) -> set[str]:
+    """The names that the allow rules among these lift, where they apply."""
+    allows = (rule for rule in rules if rule.action == "allow")
+    return {name for rule in allows for name in rule.lifts or [EVERY_LIMIT]}
+
+
+def is_lifted(name: str, lifted: Container[str]) -> bool:
+    return name in lifted or EVERY_LIMIT in lifted
 
 
 def _refuses_all(rates: tuple[Rate, ...], mode: str) -> bool:
