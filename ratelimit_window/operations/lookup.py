@@ -188,11 +188,9 @@ def _agent_in(text: str) -> str:
     if text.startswith(clients.AGENT) and clients.is_client(text):
         return text
     text = text.removeprefix(clients.AGENT).strip()
-    if text in (agents.NONE, agents.OTHER):
-        return clients.of_agent(text)
-    is_address = clients.address_in(text.partition("/")[0])
     name = agents.name(text)
-    return "" if is_address or name in (agents.NONE, agents.OTHER) else clients.of_agent(name)
+    nameless = name in (agents.NONE, agents.OTHER) and name != text
+    return "" if nameless or clients.address_in(text.partition("/")[0]) else clients.of_agent(name)
 
 
 def _any_case(part: str) -> str:

@@ -18,7 +18,7 @@ _ADDED = re.compile(r"(?:Safari/[\d.]+ \(|Firefox/[\d.]+ \(|Gecko; )(?!compatibl
 _PRODUCT = re.compile(r"(?<![^\s;,\[])([A-Za-z][\w.-]*)", re.ASCII)
 # Words, up to a version or an identifier.
 _NAME = re.compile(r"\d{0,4}[A-Za-z][\w.!-]*(?: (?![vV]?\d)\w[\w.!-]*)*", re.ASCII)
-_VERSION = re.compile(r"[-_][vV]?\d+(?:\.\d.*)?$|[vV]?\d+\.\d.*")
+_VERSION = re.compile(r"(?:[-_][vV]?\d+)+(?:\.\d.*)?$|[vV]?\d+\.\d.*")
 
 # What browsers say about the engine and the system, whichever browser they are.
 _COMMON = frozenset(
@@ -59,6 +59,8 @@ def needle(name: str) -> str:
 @lru_cache(maxsize=1024)
 def _name(text: str) -> str:
     text = text.strip(" \t\"'")
+    if text in (NONE, OTHER):  # a name stands for itself, so that operators and code can pass one
+        return text
     if text in ("", "-"):  # a log has a dash for a missing header
         return NONE
     # A contact address often has "bot" in it, and is the name only if nothing else is.

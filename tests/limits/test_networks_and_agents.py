@@ -85,7 +85,7 @@ def test_a_search_finds_and_resets_only_that_client(limit_by, key, typed):
     limit_by(key)
     assert (admitted(), admitted("10.0.0.1", "curl/8")) == (2, 2)
     assert len(data("show", typed)) == 1
-    command("reset", "--client", typed)
+    command("reset", typed)
     assert (admitted(), admitted("10.0.0.1", "curl/8")) == (2, 0)
 
 
