@@ -16,11 +16,12 @@ from .engine import process
 from .limits import definition
 from .limits.registry import limits_in_code
 from .request import clients
+from .rules.conditions import split
 from .rules.overrides import OVERRIDE_FIELDS, CompiledOverride, is_network
 from .rules.rule import DATABASE, FIELDS, CompiledRule, exact_network, moment
 from .rules.ruleset import compile_rule, settings_rules
 from .rules.slips import slips
-from .validation import for_field, invalid
+from .validation import check_name, for_field, invalid
 
 M = TypeVar("M", bound=models.Model)
 
@@ -51,6 +52,18 @@ class NotifyingQuerySet(models.QuerySet[M]):
 
     def _announce(self) -> None:
         process.this().rules_written(self.db)
+
+
+class LinesField(models.TextField):  # type: ignore[type-arg]
+    """Text with one value on each line. It also takes a list, as `LIMITS` does."""
+
+    def to_python(self, value: Any) -> Any:
+        is_list = isinstance(value, list | tuple | set | frozenset)
+        return "\n".join(split(value)) if is_list else super().to_python(value)
+
+    def deconstruct(self) -> Any:
+        name, _path, args, kwargs = super().deconstruct()
+        return name, "django.db.models.TextField", args, kwargs
 
 
 class Rule(models.Model):
@@ -91,10 +104,10 @@ class Rule(models.Model):
         blank=True,
     )
 
-    path = models.CharField(_("path"), max_length=500, blank=True)
-    url_name = models.CharField(_("URL name"), max_length=200, blank=True)
+    path = LinesField(_("path"), blank=True)
+    url_name = LinesField(_("URL name"), blank=True)
     method = models.CharField(_("methods"), max_length=100, blank=True)
-    host = models.CharField(_("host"), max_length=255, blank=True)
+    host = LinesField(_("host"), blank=True)
     networks = models.TextField(_("client networks"), blank=True)
     users = models.CharField(
         _("visitors"),
@@ -103,7 +116,12 @@ class Rule(models.Model):
         blank=True,
     )
     # By name, so that this app needs no auth app and a rule means the same on every site.
-    group = models.CharField(_("group"), max_length=150, blank=True)
+    group = LinesField(_("group"), blank=True)
+    # The database's default lets the earlier release write rows while a deploy is under way.
+    user_agent = LinesField(_("user agent"), blank=True, default="", db_default="")
+    query = LinesField(_("query parameter"), blank=True, default="", db_default="")
+    header = LinesField(_("header"), blank=True, default="", db_default="")
+    limits = LinesField(_("limits to lift"), blank=True, default="", db_default="")
 
     objects = NotifyingQuerySet["Rule"].as_manager()
 
@@ -129,10 +147,21 @@ class Rule(models.Model):
         errors = slips(vars(self), stored or {})
         try:
             self.normalise(taken_names(), group_names())
+            self._check_lifts()
         except ValidationError as error:
             errors = error.update_error_dict(errors)
         if errors:
             raise ValidationError(errors)
+
+    def _check_lifts(self) -> None:
+        if self.limits:
+            stored = Rule.objects.exclude(action="allow").exclude(pk=self.pk)
+            known = {*liftable_names(), *stored.values_list("name", flat=True)}
+            with for_field("limits"):
+                for name in split(self.limits):
+                    if not known:
+                        raise invalid(_("There is no limit called %(value)s."), name)
+                    check_name(name, sorted(known))
 
     def normalise(self, taken: Container[str], groups: Container[str]) -> None:
         """Validate, and give each field its usual spelling."""
@@ -141,9 +170,10 @@ class Rule(models.Model):
         if rule.action == "limit":
             self.rate, self.key = limit.rate, str(limit.key)
             self.ban = format_duration(limit.ban) if limit.ban else ""
-        self.path = rule.path.text if rule.path else ""
+        for name, condition in rule.lists.items():
+            setattr(self, name, condition.text if condition else "")
+        self.limits = "\n".join(sorted(rule.lifts))
         self.method = ", ".join(each for each in definition.METHODS if each in self.method.upper())
-        self.host, self.url_name, self.group = rule.host, rule.url_name, rule.group
         self.networks = "\n".join(filter(None, map(str.strip, self.networks.splitlines())))
 
     def _validated(self, taken: Container[str], groups: Container[str]) -> CompiledRule:
@@ -153,8 +183,9 @@ class Rule(models.Model):
         while True:
             try:
                 rule = self.compile(taken, **{field: valid.get(field) for field in errors})
-                if rule.group and rule.group not in groups:
-                    raise _no_group(rule.group)
+                for group in rule.group.values if rule.group else ():
+                    if group not in groups:
+                        raise _no_group(group)
             except ValidationError as error:
                 if error.error_dict.keys() - errors.keys():
                     errors |= error.error_dict
@@ -250,6 +281,13 @@ class Live(Rule):
         verbose_name_plural = _("Live traffic")
 
 
+class Traffic(Rule):
+    class Meta:
+        proxy = True
+        default_permissions = ()
+        verbose_name_plural = _("Traffic")
+
+
 class Limits(Rule):
     class Meta:
         proxy = True
@@ -267,6 +305,11 @@ class Explain(Rule):
 def taken_names() -> set[str]:
     """The names that no stored rule may have."""
     return {*limits_in_code(), *(rule.name for rule in settings_rules())}
+
+
+def liftable_names() -> set[str]:
+    """The limits and blocks in code and in the settings, which an allow rule may name."""
+    return {*limits_in_code(), *(rule.name for rule in settings_rules() if rule.action != "allow")}
 
 
 def group_names() -> list[str]:

@@ -4,7 +4,6 @@ import logging
 from typing import Any
 
 from asgiref.sync import sync_to_async
-from django.http.request import validate_host
 
 from .core.windows import Charge, Result, Window
 from .engine import process, values
@@ -14,7 +13,7 @@ from .limits import registry
 from .limits.definition import Definition
 from .limits.keys import SUBMITTED, Key
 from .request import clients, proxies, users
-from .rules.rule import CompiledRule, host_of
+from .rules.rule import CompiledRule
 from .rules.ruleset import RuleSet
 from .validation import check_name, for_field, invalid, reraise
 
@@ -102,7 +101,9 @@ def _charges(
             if request is None:
                 who = _client_of_value(limit, client, name is not None)
                 # A value does not show whether its requests come from a rule's network or host.
-                if _is_for(limit.key, client) and not (rule and (rule.networks or rule.host)):
+                if _is_for(limit.key, client) and not (
+                    rule and (rule.networks or rule.asks_headers)
+                ):
                     expected.add((limit.name, who))
                 windows = _windows_of_value(limit, who, client, ruleset)
             else:
@@ -204,7 +205,7 @@ def _covers(rule: CompiledRule, client: Any, ruleset: RuleSet) -> bool:
         return not (hasattr(client, "is_authenticated") and rule.user_mismatch(visitor))
     return (
         (not rule.networks or rule in ruleset.matcher.for_request_address(client))
-        and (not rule.host or validate_host(host_of(client), [rule.host]))
+        and not rule.header_mismatch(client)
         and not rule.user_mismatch(client)
     )
 
@@ -214,9 +215,7 @@ def _is_allowed(request: Any, ruleset: RuleSet) -> bool:
     everywhere = [
         rule
         for rule in ruleset.rules.values()
-        if rule.action == "allow"
-        and not (rule.path or rule.methods or rule.url_names)
-        and _covers(rule, request, ruleset)
+        if rule.action == "allow" and not rule.asks_page and _covers(rule, request, ruleset)
     ]
     return bool(ruleset.rule_on(request, everywhere)[0])
 

@@ -82,6 +82,10 @@ class ExplainForm(forms.Form):
     method = forms.ChoiceField(label=_("Method"), choices=[(each, each) for each in METHODS])
     address = forms.CharField(label=_("Address"), max_length=80)
     user = forms.CharField(label=_("Username"), max_length=254, required=False)
+    agent = forms.CharField(label=_("User agent"), max_length=2000, required=False)
+    headers = forms.CharField(
+        label=_("Headers"), max_length=2000, required=False, widget=forms.Textarea({"rows": 2})
+    )
 
 
 class ExplainPage(Page):
@@ -95,7 +99,8 @@ class ExplainPage(Page):
             # A bare path is taken to be on the host that the admin is on.
             url = f"//{request.get_host()}" * data["path"].startswith("/") + data["path"]
             try:
-                asked = explain.make_request(url, data["method"], data["address"], data["user"])
+                who = data["address"], data["user"], data["agent"], data["headers"].splitlines()
+                asked = explain.make_request(url, data["method"], *who)
             except ValidationError as error:
                 form.add_error(None, error)
             else:

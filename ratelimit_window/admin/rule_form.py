@@ -5,12 +5,16 @@ from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
+from django.utils.html import format_html
+from django.utils.text import Truncator
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..models import Override, Rule, group_names, taken_names
 from ..operations import redundancy, sentences
 from ..operations.catalog import Catalog
-from ..rules.rule import CompiledRule
+from ..rules.conditions import split
+from ..rules.rule import LISTS, CompiledRule
 from ..rules.ruleset import EVERYONE
 from ..validation import labelled
 from .editing import ConfirmingForm
@@ -21,6 +25,7 @@ class RuleForm(ConfirmingForm):
         widgets = {
             "description": forms.Textarea({"rows": 2}),
             "networks": forms.Textarea({"rows": 3}),
+            **{name: forms.Textarea({"rows": 2, "spellcheck": "false"}) for name in LISTS},
         }
         help_texts = {
             "name": _("Shown in headers and logs. A new name keeps the overrides, not the counts."),
@@ -28,7 +33,7 @@ class RuleForm(ConfirmingForm):
             "action": _("Allow wins over block, and block over limits. All matching limits apply."),
             "rate": _("For example 5/15m, 5000/month or 4 at once. Join several with commas."),
             "key": _(
-                "Who counts as one client: ip, user, global, header:NAME, cookie:NAME, "
+                "Who counts as one client: ip, user, global, network, agent, header:NAME, cookie:NAME, "
                 "get:NAME, post:NAME or url:NAME. Combine several with commas."
             ),
             "cost": _("How much of the quota one request uses."),
@@ -40,21 +45,25 @@ class RuleForm(ConfirmingForm):
             ),
             "method": _("For example POST, PUT. GET includes HEAD."),
             "host": _("api.example.com, or .example.com for a domain and all below it."),
+            "user_agent": _("Text that the User-Agent contains, in any letter case: GPTBot."),
+            "query": _("A parameter, like color, or one with its value, like color=red."),
+            "header": _("A name, like X-Debug, or a name and a pattern, like Accept: *json*."),
+            "limits": _(
+                "Their names, one on each line. With none, it lifts every limit and block."
+            ),
             "networks": _("Addresses or networks, by line or comma: 192.0.2.0/24."),
         }
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if "group" in self.fields:  # a view-only user's form has no fields
-            names = dict.fromkeys(["", *group_names(), self.instance.group])
-            choices = [(name, name or _("Any or none")) for name in names]
             users: Any = self.fields["users"]
             users.choices = [("", _("Anyone")), *users.choices[1:]]
             outage: Any = self.fields["on_store_error"]
             outage.choices = [("", _("As in the settings")), *outage.choices[1:]]
-            self.fields["group"] = forms.ChoiceField(
-                label=_("Group"), choices=choices, required=False
-            )
+            if names := group_names():
+                listed = Truncator(", ".join(names)).chars(300)
+                self.fields["group"].help_text = format_html(gettext("The groups are: {}"), listed)
             # An allow or block rule has no use for these.
             for name in "key", "cost", "count":
                 self.fields[name].required = False
@@ -74,6 +83,7 @@ class RuleForm(ConfirmingForm):
         row.save()
         if self.before and self.before["name"] != row.name:
             overrides_of([self.before["name"]]).update(limit=row.name)
+            _follow_rename(self.before["name"], row.name)
 
     @cached_property
     def catalog(self) -> Catalog:
@@ -110,6 +120,13 @@ class RuleForm(ConfirmingForm):
         """Until the rule is saved, that is the name that its overrides have."""
         row: Rule = self.instance
         return row.compile(name=self.before.get("name", row.name))
+
+
+def _follow_rename(old: str, new: str) -> None:
+    """The allow rules that lift a rule go on doing so under its new name."""
+    for pk, text in Rule.objects.filter(limits__contains=old).values_list("pk", "limits"):
+        names = (new if name == old else name for name in split(text, commas=True))
+        Rule.objects.filter(pk=pk).update(limits="\n".join(sorted(names)))
 
 
 def overrides_of(names: list[str]) -> Any:

@@ -34,17 +34,32 @@ class RuleAdmin(Editor):
     form = RuleForm
     list_display = ("name", "mode_in_force", "summary")
     list_filter = ("mode", "action")
-    search_fields = ("name", "description", "path", "networks")
-    search_help_text = _("A name, a description, a path, or an address in a rule's networks.")
+    search_fields = ("name", "description", "path", "user_agent", "networks")
+    search_help_text = _(
+        "A name, a description, a path, an agent, or an address in a rule's networks."
+    )
     actions = (*Editor.actions, "enforce", "watch", "turn_off")
     fieldsets = (
         (None, {"fields": ("name", "description", "action", "mode")}),
         (
             _("Which requests"),
             {
-                "fields": ("path", "url_name", "method", "host", "networks", "users", "group"),
+                "fields": (
+                    "path",
+                    "url_name",
+                    "method",
+                    "host",
+                    "user_agent",
+                    "query",
+                    "header",
+                    "networks",
+                    "users",
+                    "group",
+                ),
                 "description": _(
-                    "All that you fill in must hold. With none, every request matches."
+                    "All that you fill in must hold. With none, every request matches. "
+                    "In the larger boxes, put one value on each line: any of them may match. "
+                    "Except in networks, a line that begins with ! is an exception."
                 ),
             },
         ),
@@ -54,6 +69,10 @@ class RuleAdmin(Editor):
                 "fields": ("rate", "key", "cost", "count", "ban", "on_store_error"),
                 "description": _("Only for a rule whose action is limit."),
             },
+        ),
+        (
+            _("What it lifts"),
+            {"fields": ("limits",), "description": _("Only for a rule whose action is allow.")},
         ),
         (_("When"), {"fields": ("starts", "expires")}),
     )

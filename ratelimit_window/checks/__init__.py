@@ -64,11 +64,12 @@ def check_groups(databases: Sequence[str] | None = None, **kwargs: Any) -> list[
         return []
     return [
         Caution(
-            f"LIMITS[{rule.name!r}] matches no one: there is no group called {rule.group!r}.",
+            f"LIMITS[{rule.name!r}]: there is no group called {group!r}, so no one is in it.",
             id="ratelimit_window.W008",
         )
         for rule in rules
-        if rule.group not in known
+        for group in (rule.group.values if rule.group else ())
+        if group not in known
     ]
 
 

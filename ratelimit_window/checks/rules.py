@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from django.conf import settings
-from django.core.checks import CheckMessage
+from django.core.checks import CheckMessage, Error
 from django.core.checks import Warning as Caution
 
 from ..limits import views
 from ..limits.definition import Definition
+from ..limits.registry import limits_in_code
 from ..request import routes
 from ..rules.ruleset import settings_rules
 
@@ -26,13 +27,34 @@ _SIGN_NO_ONE_IN = (
 
 
 def check(every: list[routes.Route]) -> Iterator[CheckMessage]:
-    for rule in settings_rules():
+    rules = settings_rules()
+    for rule in rules:
         if rule.url_names and (problem := rule.url_names.problem()):
             yield Caution(
                 f"LIMITS[{rule.name!r}]: {problem}",
                 hint="Write the name as reverse() takes it, with its namespace: admin:login.",
                 id="ratelimit_window.W015",
             )
+        if rule.agents and (problem := rule.agents.problem()):
+            yield Caution(f"LIMITS[{rule.name!r}]: {problem}", id="ratelimit_window.W018")
+        if rule.forgeable and rule.limit.mode == "enforce":
+            yield Caution(
+                f"LIMITS[{rule.name!r}] exempts requests by an agent, a query or a header, "
+                "which any client can send.",
+                hint='Add "networks" or "group", or name the limits that it lifts in "limits" '
+                "and silence this check.",
+                id="ratelimit_window.W017",
+            )
+        if rule.lifts:
+            known = {*limits_in_code(), *(each.name for each in rules if each.action != "allow")}
+            for name in sorted(rule.lifts - known):
+                yield Error(
+                    f"LIMITS[{rule.name!r}] lifts {name!r}, but no limit in code or in LIMITS "
+                    "has that name.",
+                    hint="`manage.py ratelimit list` shows the names. To lift a stored rule, "
+                    "store the allow rule too.",
+                    id="ratelimit_window.E012",
+                )
     if all(entry.startswith(_SIGN_NO_ONE_IN) for entry in settings.MIDDLEWARE):
         for name in dict.fromkeys(_needing_users(every)):
             yield Caution(

@@ -91,7 +91,11 @@ class SchemaGenerator(generators.SchemaGenerator):
             rules = self._rules_on(view, path, method)
             allows = [rule for rule in rules if rule.action == "allow"]
             if any(
-                not (r.asks_user or r.networks or r.host or r.starts or r.expires) for r in allows
+                not (
+                    r.asks_user or r.networks or r.asks_headers or r.query or r.starts or r.expires
+                )
+                for r in allows
+                if not r.lifts
             ):
                 return [], []
             for rule in rules:
@@ -114,7 +118,7 @@ class SchemaGenerator(generators.SchemaGenerator):
             if rule.limit.mode == "enforce"
             and rule.inactive_reason() != "expires"
             and (not rule.methods or method in rule.methods)
-            and any(map(rule.covers, paths))
+            and rule.covers(paths)
             and (not rule.url_names or any(map(rule.url_names.matches, names)))
         ]
         request = HttpRequest()

@@ -93,7 +93,7 @@ def lift(row: Rule | Override) -> None:
 
 
 def _only_networks(rule: CompiledRule) -> bool:
-    others = rule.path, rule.url_name, rule.methods, rule.host, rule.asks_user
+    others = rule.asks_page, rule.asks_headers, rule.asks_user
     return bool(rule.networks) and not any(others)
 
 

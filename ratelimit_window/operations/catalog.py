@@ -100,9 +100,12 @@ class Catalog:
 
     def doubts(self, rule: CompiledRule) -> list[str]:
         """Why the rule may not apply as its author meant."""
-        found = [rule.url_names.problem() if rule.url_names else ""]
-        if rule.group and self._groups is not None and rule.group not in self._groups:
-            found.append(gettext("There is no group called %s, so it matches no one.") % rule.group)
+        found = [each.problem() for each in (rule.url_names, rule.agents) if each]
+        for group in rule.group.values if rule.group and self._groups is not None else ():
+            if group not in (self._groups or ()):
+                found.append(gettext("There is no group called %s, so it matches no one.") % group)
+        for name in sorted(rule.lifts - self.limits.keys()):
+            found.append(gettext("There is no limit called %s to lift.") % name)
         return list(filter(None, [*found, redundancy.hidden(self.ruleset, rule)]))
 
     def discover_all(self, seconds: float = 0.2) -> None:

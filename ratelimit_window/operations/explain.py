@@ -1,5 +1,6 @@
 """What would happen to a request, and why. It uses the real matching, and charges nothing."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Any
@@ -16,6 +17,7 @@ from ..engine import process, responses
 from ..engine.decision import Decision, whole_seconds
 from ..limits.definition import METHODS, Definition
 from ..request import clients, routes, spellings
+from ..request.headers import meta_key
 from ..rules.rule import CompiledRule
 from ..rules.ruleset import RuleSet
 from ..validation import choose, for_field, invalid
@@ -61,8 +63,15 @@ class Explanation:
     findings: list[Finding] = field(default_factory=list)
 
 
-def make_request(path: str, method: str, address: str, username: str) -> WSGIRequest:
-    """The path may be a whole URL, which gives the host too."""
+def make_request(
+    path: str,
+    method: str,
+    address: str,
+    username: str,
+    agent: str = "",
+    headers: Iterable[str] = (),
+) -> WSGIRequest:
+    """The path may be a whole URL, which gives the host and the query too."""
     with for_field("path"):
         try:
             url = urlsplit(path.strip())
@@ -75,6 +84,13 @@ def make_request(path: str, method: str, address: str, username: str) -> WSGIReq
     with for_field("address"):
         if (parsed := parse_address(address)) is None:
             raise invalid(gettext("%(value)s is not an IP address."), address)
+    sent = {}
+    with for_field("header"):
+        for line in filter(str.strip, [*headers, f"User-Agent: {agent}" if agent else ""]):
+            name, colon, value = line.partition(":")
+            if not colon:
+                raise invalid(gettext("%(value)s is not a header like Accept: text/html."), line)
+            sent[meta_key(name.strip())] = value.strip().encode(errors="replace").decode("latin-1")
     request: Any = WSGIRequest(
         {
             "REQUEST_METHOD": method,
@@ -84,6 +100,7 @@ def make_request(path: str, method: str, address: str, username: str) -> WSGIReq
             "REMOTE_ADDR": format_address(parsed),
             "wsgi.input": BytesIO(),
             "wsgi.url_scheme": url.scheme or "https",
+            **sent,
         }
     )
     with for_field("user"):
@@ -157,7 +174,7 @@ def _reasons(ruleset: RuleSet, request: WSGIRequest, plan: planning.Plan) -> dic
     by_address, reasons = ruleset.matcher.for_request_address(request), {}
     paths = spellings.of_path(routes.root(), request.path_info)
     for rule in ruleset.rules.values():
-        if any(map(rule.covers, paths)):
+        if rule.covers(paths):
             # A rule that is off is not in the matcher, which therefore cannot place the address.
             inside = rule in by_address or rule not in ruleset.matcher.rules
             failed = rule.mismatch(request, inside) or rule.user_mismatch(request)
@@ -204,8 +221,11 @@ def _why_not(reason: str) -> str:
         "networks": gettext("The address is not in its networks."),
         "host": gettext("It is for another host."),
         "url_name": gettext("It is for another URL name."),
+        "user_agent": gettext("It is for other agents."),
+        "query": gettext("It is for other query parameters."),
+        "header": gettext("It is for other headers."),
         "users": gettext("It is for other visitors."),
-        "group": gettext("The user is not in its group."),
+        "group": gettext("The user is not in its group, or is in one that it excepts."),
         "middleware": gettext("The middleware is not installed."),
         "exempt": gettext("The view is exempt."),
         "function": gettext("Its function needs a real request, so it is left out here."),

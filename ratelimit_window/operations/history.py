@@ -65,8 +65,10 @@ def describe(row: Any, before: Values, after: Values) -> str:
         default = row._meta.get_field(name).get_default()  # the values leave defaults out
         old, new = before.get(name, default), after.get(name, default)
         if old != new:
-            lists = isinstance(old or [], list) and isinstance(new or [], list)
-            said = _list_change(old or [], new or []) if lists else f"{_shown(old)} → {_shown(new)}"
+            if isinstance(old, list) or isinstance(new, list):
+                said = _list_change(_listed(old), _listed(new))
+            else:
+                said = f"{_shown(old)} → {_shown(new)}"
             changes.append(f"{name}: {said}")
     return "; ".join(changes) or gettext("No fields changed.")
 
@@ -75,6 +77,10 @@ def _shown(value: object) -> str:
     if value in (None, ""):
         return gettext("empty")
     return Truncator(json.dumps(value, ensure_ascii=False)).chars(_MAX_SHOWN)
+
+
+def _listed(value: Any) -> list[str]:
+    return value if isinstance(value, list) else [value] if value else []
 
 
 def _list_change(old: list[str], new: list[str]) -> str:

@@ -21,10 +21,11 @@ def on_client(catalog: Catalog, text: str) -> Iterator[str]:
     """The rules and overrides that block this client, whatever its counts."""
     ruleset = catalog.ruleset
     rules = _rules_for_address(catalog, text)
-    if any(rule.action == "allow" and _is_unconditional(rule) for rule in rules):
+    if any(rule.action == "allow" and not rule.lifts and _is_unconditional(rule) for rule in rules):
         return
+    lifted = {name for rule in rules if _is_unconditional(rule) for name in rule.lifts}
     for rule in rules:
-        if rule.action == "block":
+        if rule.action == "block" and rule.name not in lifted:
             said = gettext("The rule %(name)s blocks some requests from this address %(time)s.")
             if _is_unconditional(rule):
                 said = gettext("The rule %(name)s blocks this address %(time)s.")
@@ -32,6 +33,8 @@ def on_client(catalog: Catalog, text: str) -> Iterator[str]:
     search = Search(text)
     search.learn(client for by_client in ruleset.overrides.values() for client in by_client)
     for name, by_client in ruleset.overrides.items():
+        if name in lifted:
+            continue
         found = [*filter(search.matches, by_client), clients.of_address(text)]
         # One for everyone is not about this client.
         blocking = (catalog.blocking_override(name, client) for client in found if client)
@@ -44,7 +47,7 @@ def on_client(catalog: Catalog, text: str) -> Iterator[str]:
 
 def on_block(catalog: Catalog, client: str) -> Iterator[str]:
     for rule in _rules_for_address(catalog, client):
-        if rule.action == "allow":
+        if rule.action == "allow" and not rule.lifts:
             yield gettext("The rule %s allows this address, and allow wins over block.") % rule.name
 
 
@@ -122,7 +125,7 @@ def _rules_for_address(catalog: Catalog, text: str) -> list[CompiledRule]:
 
 
 def _is_unconditional(rule: CompiledRule) -> bool:
-    return not (rule.path or rule.url_name or rule.methods or rule.host or rule.asks_user)
+    return not (rule.asks_page or rule.asks_headers or rule.asks_user)
 
 
 def _until(expires: int) -> str:

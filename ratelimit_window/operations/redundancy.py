@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from django.utils.translation import gettext
 
 from ..core.rates import format_rates
-from ..rules.rule import CONDITIONS, CompiledRule
+from ..rules.conditions import Paths
+from ..rules.rule import CompiledRule
 from ..rules.ruleset import EVERYONE, RuleSet
 
 
@@ -36,6 +37,8 @@ def _hides(ruleset: RuleSet, strict: CompiledRule, loose: CompiledRule) -> bool:
         and bool(others)
         and str(first.key) in (str(second.key), "global")
         and first.count in ("all", second.count)
+        # Where an allow rule lifts the stricter one, the other is all that is left.
+        and not any(strict.name in rule.lifts for rule in ruleset.rules.values())
         and not (first.cost_of or second.cost_of or second.ban)
         # An override for some clients may reverse which of the two is stricter.
         and not any(any(ruleset.overrides.get(x.name, ())) for x in (first, second))
@@ -48,19 +51,31 @@ def _hides(ruleset: RuleSet, strict: CompiledRule, loose: CompiledRule) -> bool:
 
 def _covers(wide: CompiledRule, narrow: CompiledRule) -> bool:
     """Does the first surely match all that the second does, at all times?"""
-    if wide.path and not (narrow.path and wide.path.matches(narrow.path.text)):
+    if wide.path and not _covers_paths(wide.path, narrow.path):
         return False
     if wide.methods and not (narrow.methods and narrow.methods <= wide.methods):
         return False
-    if wide.users and wide.users != ("signed_in" if narrow.group else narrow.users):
+    if wide.users and wide.users != ("signed_in" if _groups(narrow) else narrow.users):
         return False
     if wide.inactive_reason() or wide.expires:
         return False
+    if wide.networks and wide.networks != narrow.networks:
+        return False
     return all(
-        not getattr(wide, name) or getattr(wide, name) == getattr(narrow, name)
-        for name in CONDITIONS
-        if name not in ("path", "method", "users")
+        not condition or condition == narrow.lists[name]
+        for name, condition in wide.lists.items()
+        if name != "path"
     )
+
+
+def _covers_paths(wide: Paths, narrow: Paths | None) -> bool:
+    if narrow is None or not {*wide.excepted} <= {*narrow.excepted}:
+        return False
+    return all(wide.wants(pattern.text) for pattern in narrow.patterns)
+
+
+def _groups(rule: CompiledRule) -> str:
+    return ", ".join(rule.group.wanted) if rule.group else ""
 
 
 def _wording(ruleset: RuleSet, strict: CompiledRule, loose: CompiledRule) -> str:
@@ -68,13 +83,13 @@ def _wording(ruleset: RuleSet, strict: CompiledRule, loose: CompiledRule) -> str
         "loose": loose.name,
         "strict": strict.name,
         "rate": format_rates(ruleset.terms(strict.limit, EVERYONE)[0] or strict.limit.rates),
-        "group": loose.group,
+        "group": _groups(loose),
     }
     said = gettext(
         "%(loose)s can never matter: all matching limits apply, and %(strict)s holds the same "
         "requests to %(rate)s."
     )
     advice = gettext("To give some clients more, add an override of %(strict)s for them.")
-    if loose.group:
+    if parts["group"]:
         advice = gettext("To give %(group)s more, add an override of %(strict)s for that group.")
     return f"{said % parts} {advice % parts}"

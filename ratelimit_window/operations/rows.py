@@ -5,7 +5,7 @@ from typing import Any
 
 from ..models import Override, Rule
 from ..rules.overrides import OVERRIDE_FIELDS
-from ..rules.rule import FIELDS, with_zone
+from ..rules.rule import FIELDS, LISTS, with_zone
 
 FIELDS_OF: dict[Any, tuple[str, ...]] = {Rule: FIELDS, Override: (*OVERRIDE_FIELDS, "reason")}
 
@@ -19,5 +19,7 @@ def values(row: Any) -> dict[str, Any]:
             continue
         if isinstance(value, datetime):
             value = with_zone(value).astimezone(UTC).isoformat(timespec="seconds")
-        entry[name] = value.splitlines() if name == "networks" else value
+        entry[name] = value
+        if name == "networks" or (name in LISTS and (name == "limits" or "\n" in value)):
+            entry[name] = value.splitlines()
     return entry

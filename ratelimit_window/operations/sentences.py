@@ -1,6 +1,7 @@
 """Describing a rule in plain words, with the URLs that it matches and its risks."""
 
 import re
+from typing import Any
 
 from django.conf import settings
 from django.http import HttpRequest
@@ -8,10 +9,13 @@ from django.utils.text import get_text_list
 from django.utils.translation import get_language, gettext, ngettext
 
 from ..core import periods
+from ..core.paths import PathPattern
 from ..core.rates import Rate, format_duration, format_rates
 from ..limits.definition import METHODS, Definition
 from ..limits.keys import Part
 from ..request import routes, spellings
+from ..request.clients import printable
+from ..rules.conditions import Condition, Paths
 from ..rules.rule import CompiledRule
 from ..rules.ruleset import EVERYONE, RuleSet
 from .catalog import when
@@ -25,7 +29,10 @@ def sentence(
     """What the rule does as overridden: for everyone, or for this client."""
     limit, parts = rule.limit, {"requests": _requests(rule)}
     rates, mode = ruleset.terms(limit, client, request)
-    if rule.action == "allow":
+    if rule.lifts:
+        parts["limits"] = _and(sorted(rule.lifts))
+        text = gettext("Exempt %(requests)s from %(limits)s, and from no other limit.") % parts
+    elif rule.action == "allow":
         text = gettext("Exempt %(requests)s from every limit.") % parts
     elif rule.action == "block":
         text = gettext("Refuse %(requests)s with a 403.") % parts
@@ -68,13 +75,17 @@ def risks(rule: CompiledRule, mode: str = "") -> list[str]:
     """Why a person should confirm the rule before it is saved, or put in this mode."""
     if (mode or rule.limit.mode) != "enforce" or rule.inactive_reason() == "expires":
         return []
-    anywhere = not rule.networks or any(not network.prefixlen for network in rule.networks)
+    if rule.forgeable:
+        said = gettext(
+            "Any client can send this agent, query or header, and so exempt itself. "
+            "To prevent that, add the networks that the real client uses."
+        )
+        return [said]
     if rule.action == "allow":
-        everyone = anywhere and not rule.group and rule.users != "signed_in"
-        return [gettext("It exempts everyone that it matches, whoever they are.")] * everyone
+        return [gettext("It exempts everyone that it matches, whoever they are.")] * rule.anyone
     if rule.action == "limit" and all(rate.admits(rule.limit.cost) for rate in rule.limit.rates):
         return []
-    everything = rule.action == "limit" or anywhere
+    everything = rule.action == "limit" or rule.anywhere
     return [gettext("It refuses every request that it matches.")] * everything
 
 
@@ -88,26 +99,32 @@ def urls_matched(rule: CompiledRule) -> list[str] | None:
         shown
         for route in routes.walk()
         if (not rule.url_names or rule.url_names.matches(route.name))
-        and _reaches(rule, shown := simplify_regex(route.pattern), route.view)
+        and _covers(rule.path, shown := simplify_regex(route.pattern), route.view)
     ]
     return list(dict.fromkeys(found))
 
 
-def _reaches(rule: CompiledRule, route: str, view: object) -> bool:
-    if not rule.path:
-        return True
+def _covers(paths: Paths | None, route: str, view: object) -> bool:
+    """An exception leaves a route out only if it takes all of the route's URLs."""
+    return not paths or (
+        any(_reaches(pattern, route, view) for pattern in paths.patterns)
+        and not paths.excepts(route)
+    )
+
+
+def _reaches(pattern: PathPattern, route: str, view: object) -> bool:
     suffix = re.search(rf"(\.?<[^>]*\b{spellings.format_argument()}>)/?$", route)
     bare = route[: suffix.start()] if suffix else route
     language = f"/{get_language()}"
     resolver = routes.root()
     prefixed = resolver and routes.has_languages(resolver) and route.startswith(f"{language}/")
     shapes = [route, bare, *([bare.removeprefix(language)] if prefixed else [])]
-    if not any(_fits(rule, shape) for shape in shapes):
+    if not any(_fits(pattern, shape) for shape in shapes):
         return False
-    if "*" in rule.path.text or resolver is None:
+    if "*" in pattern.text or resolver is None:
         return True
     # An exact path must also satisfy the route's converters.
-    path = rule.path.text.rstrip("/")
+    path = pattern.text.rstrip("/")
     starts = ("", language) if prefixed else ("",)
     matches = (
         routes.match_of(resolver, start + path + end) for start in starts for end in ("", "/")
@@ -115,10 +132,9 @@ def _reaches(rule: CompiledRule, route: str, view: object) -> bool:
     return any(match and match.func is view for match in matches)
 
 
-def _fits(rule: CompiledRule, route: str) -> bool:
+def _fits(pattern: PathPattern, route: str) -> bool:
     """Try the route with each converter filled from the rule's own path."""
-    assert rule.path
-    wanted = rule.path.text.split("/")
+    wanted = pattern.text.split("/")
     segments = route.split("/")
     for position, segment in enumerate(segments[: len(wanted)]):
         shape = ".+".join(map(re.escape, re.split("<[^>]*>", segment)[:4]))
@@ -126,31 +142,53 @@ def _fits(rule: CompiledRule, route: str) -> bool:
         if "<" in segment and re.fullmatch(shape, filler):
             takes_the_rest = "<path:" in segment and position == len(segments) - 1
             segments[position] = "/".join(wanted[position:]) if takes_the_rest else filler
-    return rule.path.matches("/".join(segments))
+    return pattern.matches("/".join(segments))
 
 
 def _requests(rule: CompiledRule) -> str:
     methods = _and([method for method in METHODS if method in (rule.methods or ())])
     words = [gettext("%s requests") % methods if methods else gettext("all requests")]
-    if rule.path:
-        words.append(gettext("to %s") % rule.path.text)
-    if rule.url_name:
-        words.append(gettext("to the URL named %s") % rule.url_name)
-    if rule.host:
-        words.append(gettext("on %s") % rule.host)
+    words += _values(rule.path, gettext("to %s"), gettext("not to %s"))
+    words += _values(
+        rule.url_names, gettext("to the URL named %s"), gettext("not to the URL named %s")
+    )
+    words += _values(rule.host, gettext("on %s"), gettext("not on %s"))
+    words += _values(
+        rule.query, gettext("with %s in the query"), gettext("without %s in the query")
+    )
+    words += _values(rule.header, gettext("with the header %s"), gettext("without the header %s"))
+    words += _values(
+        rule.agents, gettext("whose agent contains %s"), gettext("whose agent does not contain %s")
+    )
     if len(rule.networks) > _MAX_LISTED:
         words.append(gettext("from %d networks") % len(rule.networks))
     elif rule.networks:
         names = [str(n.network_address if n.num_addresses == 1 else n) for n in rule.networks]
         words.append(gettext("from %s") % _and(names))
-    if rule.group:
-        words.append(gettext("by members of %s") % rule.group)
-    elif rule.users:
+    if rule.users and not (rule.group and rule.group.wanted):
         anonymous = rule.users == "anonymous"
         words.append(
             gettext("by anonymous visitors") if anonymous else gettext("by signed-in users")
         )
+    words += _values(rule.group, gettext("by members of %s"), gettext("not by members of %s"))
     return " ".join(words)
+
+
+def _values(condition: Condition[Any] | None, wanted: str, excepted: str) -> list[str]:
+    if not condition:
+        return []
+    words = [wanted % _or(condition.wanted)] if condition.wanted else []
+    if condition.excepted:
+        said = excepted % _or(condition.excepted)
+        words.append(gettext("(but %s)") % said if words else said)
+    return words
+
+
+def _or(values: tuple[str, ...]) -> str:
+    shown = [printable(value) for value in values]
+    if len(shown) > _MAX_LISTED + 1:
+        shown[_MAX_LISTED:] = [gettext("%d others") % len(shown[_MAX_LISTED:])]
+    return str(get_text_list(list(shown), gettext("or")))
 
 
 def _counting(limit: Definition, rates: tuple[Rate, ...]) -> list[str]:
@@ -205,6 +243,7 @@ def _key(part: Part) -> str:
     return {
         "ip": gettext("for each address"),
         "user": gettext("for each user"),
+        "agent": gettext("for each agent"),
         "global": gettext("for everyone together"),
     }.get(part.kind) or gettext("for each value of %s") % part.text
 

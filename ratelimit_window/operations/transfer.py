@@ -12,8 +12,10 @@ from django.utils.translation import gettext
 from ..core.errors import ParseError
 from ..models import Override, Rule, group_names, taken_names
 from ..request import clients
+from ..rules import earlier
+from ..rules.conditions import NO_VALUE, split
 from ..rules.overrides import is_network
-from ..rules.rule import NO_NETWORK, moment
+from ..rules.rule import FORGEABLE, LISTS, NO_NETWORK, moment
 from ..rules.slips import slips
 from ..validation import check_name, choose, for_field, invalid, labelled
 from . import history, steering
@@ -24,12 +26,14 @@ from .rows import FIELDS_OF
 from .rows import values as values
 from .sentences import risks
 
-VERSIONS = 1, 2  # 2 adds overrides for groups and networks, which an earlier release would misread
+# Each adds what an earlier release would misread: 2 overrides for groups and networks, and 3 the
+# conditions on the agent, query and headers, several values, exceptions and `limits`.
+VERSIONS = 1, 2, 3
 MAX_BYTES = 10_000_000
 _MAX_PROBLEMS = 20
 
 # These may be given as lists.
-_JOINED = {"networks": "\n", "method": ", ", "key": ", ", "rate": ", ", "url_name": ", "}
+_JOINED = {"networks": "\n", "method": ", ", "key": ", ", "rate": ", "}
 
 
 class BadFile(Exception):
@@ -65,6 +69,8 @@ def export() -> tuple[str, list[str]]:
             entry | {"client": clients.SEPARATOR.join(portable)} if override.client else entry
         )
     rules = [values(rule) for rule in Rule.objects.all()]
+    if not all(map(earlier.can_hold, rules)):
+        version = 3
     # Sorted here, because databases differ in how they order text.
     rules.sort(key=lambda entry: entry["name"])
     entries.sort(
@@ -92,12 +98,19 @@ def import_file(
     with transaction.atomic(router.db_for_write(Rule)):
         changes = []
         if "rules" in document:
+            if document["version"] < 3:
+                document["rules"] = [_upgraded(entry, notes) for entry in document["rules"]]
             taken, groups = taken_names(), set(group_names())
             rules = _rows(Rule, document["rules"], lambda rule: rule.normalise(taken, groups))
             changes += _apply(Rule, rules, prune)
+            known = taken | set(Rule.objects.values_list("name", flat=True))
             for change in changes:
                 if rule := rules.get((change.name,)):
-                    notes.update(f"{rule}: {risk}" for risk in risks(rule.compile()))
+                    compiled = rule.compile()
+                    said = [*risks(compiled), compiled.agents.problem() if compiled.agents else ""]
+                    unknown = gettext("There is no limit called %s to lift.")
+                    said += (unknown % name for name in compiled.lifts - known)
+                    notes.update(f"{rule}: {each}" for each in said if each)
                     # These are no errors here, since a file may hold what a site had stored.
                     doubts = ValidationError(slips(vars(rule), {}))
                     notes.update(f"{rule}: {doubt}" for doubt in labelled(doubts))
@@ -112,6 +125,17 @@ def import_file(
     return changes, sorted(notes)
 
 
+def _upgraded(entry: Any, notes: set[str]) -> Any:
+    upgraded = earlier.upgraded(entry) if isinstance(entry, dict) else entry
+    if str(upgraded).count("\\") != str(entry).count("\\"):
+        said = gettext(
+            "%s: In a file of version 1 or 2, a ! is part of a group's or a URL's name. "
+            "To make an exception, set the version to 3."
+        )
+        notes.add(said % entry.get("name"))
+    return upgraded
+
+
 def _parse(file: BinaryIO) -> dict[str, Any]:
     data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
@@ -124,7 +148,7 @@ def _parse(file: BinaryIO) -> dict[str, Any]:
         raise BadFile(gettext('The file must look like {"version": 1, "rules": [...]}.'))
     try:
         if document["version"] not in VERSIONS:
-            message = gettext("The file's version is %(value)s; this release reads 1 and 2.")
+            message = gettext("The file's version is %(value)s; this release reads 1, 2 and 3.")
             raise invalid(message, document["version"])
         for name, value in document.items():
             check_name(name, ("version", "rules", "overrides"))
@@ -171,8 +195,10 @@ def _value(model: Any, name: str, value: Any) -> Any:
     check_name(name, FIELDS_OF[model])
     column = model._meta.get_field(name)
     with for_field(name):
-        if name == "url_name" and value == []:  # taken as no condition, it would match every URL
-            raise ValidationError(gettext("This names no URL. Add one, or leave it out."))
+        if model is Rule and name in LISTS and isinstance(value, list):
+            value = "\n".join(split(value))
+        if name in (*FORGEABLE, "limits") and not str(value or "").strip():
+            raise ValidationError(NO_VALUE)
         if name in _JOINED and isinstance(value, list) and all(isinstance(v, str) for v in value):
             value = _JOINED[name].join(value)
         if name == "networks" and not str(value or "").strip():

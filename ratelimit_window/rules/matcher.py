@@ -19,7 +19,9 @@ class Matcher:
 
     def __init__(self, rules: Iterable[CompiledRule]) -> None:
         self.rules = list(rules)
-        self._paths = PathMap((rule.path, rule) for rule in self.rules if rule.path)
+        self._paths = PathMap(
+            (each, rule) for rule in self.rules if rule.path for each in rule.path.patterns
+        )
         self._networks = NetworkMap((each, rule) for rule in self.rules for each in rule.networks)
         self._has_networks = bool(self._networks)
         self._url_names: dict[str, list[CompiledRule]] = defaultdict(list)
@@ -29,10 +31,11 @@ class Matcher:
             if rule.path or rule.networks:
                 continue
             if rule.url_names and rule.url_names.exact:
-                for name in rule.url_names.names:
+                for name in rule.url_names.wanted:
                     self._url_names[name].append(rule)
-            elif rule.host and not rule.host.startswith("."):
-                self._hosts[rule.host].append(rule)
+            elif rule.host and rule.host.wanted and all(h[0] != "." for h in rule.host.wanted):
+                for host in rule.host.wanted:
+                    self._hosts[host].append(rule)
             else:
                 self._rest.append(rule)
         self._only_paths = not (self._has_networks or self._url_names or self._hosts)
@@ -80,8 +83,15 @@ class Matcher:
             url_names.log_problem(rule.name, rule.url_name)
 
     def _by_path(self, resolver: URLResolver | None, path: str) -> tuple[list[CompiledRule], bool]:
+        paths = spellings.of_path(resolver, path)
         found = self._paths.get(path)
-        for other in spellings.of_path(resolver, path)[1:]:
-            found += [r for r in self._paths.get(other.path) if r not in found and r.covers(other)]
+        for other in paths[1:]:
+            found += self._paths.get(other.path)
+        if found:  # several of a rule's patterns may match, and so may an exception
+            found = [
+                rule
+                for rule in dict.fromkeys(found)
+                if (len(paths) == 1 and rule.path and not rule.path.excepted) or rule.covers(paths)
+            ]
         found += self._rest
         return found, self._only_paths and (not found or all(rule.only_path for rule in found))

@@ -1,28 +1,29 @@
 """Rules from settings and from the database, which are validated in the same way."""
 
 import ipaddress
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest
-from django.http.request import split_domain_port, validate_host
+from django.http.request import split_domain_port
 from django.utils.timezone import get_default_timezone
 from django.utils.translation import gettext_lazy as _
 
 from ..core import clock
 from ..core.addresses import Network, network_words, parse_network
 from ..core.errors import ParseError
-from ..core.paths import PathPattern
 from ..core.windows import Window
 from ..limits.callables import Dotted
 from ..limits.definition import Definition, parse_methods
-from ..request import routes, spellings
+from ..request import headers, routes, spellings
 from ..request.users import groups_of, signed_in_user
 from ..validation import check_name, choose, for_field, invalid
+from .conditions import NO_VALUE, Agents, Condition, Groups, Headers, Hosts, Paths, Queries, split
 from .url_names import UrlNames
+
+T = TypeVar("T")
 
 ACTIONS = ("limit", "allow", "block")
 USERS = ("anonymous", "signed_in")
@@ -30,8 +31,14 @@ USERS = ("anonymous", "signed_in")
 LIMIT_FIELDS = ("rate", "key", "cost", "count", "ban", "on_store_error")
 # With `reveal`, anyone who may add a rule could read other people's sessions and passwords.
 SETTINGS_ONLY = ("reveal",)
-CONDITIONS = ("path", "url_name", "method", "host", "networks", "users", "group")
-FIELDS = ("name", "description", "mode", "action", "starts", "expires", *LIMIT_FIELDS, *CONDITIONS)
+FORGEABLE = ("user_agent", "query", "header")
+CONDITIONS = ("path", "url_name", "method", "host", "networks", "users", "group", *FORGEABLE)
+FIELDS = (
+    *("name", "description", "mode", "action", "starts", "expires"),
+    *(*LIMIT_FIELDS, *CONDITIONS, "limits"),
+)
+# These take a list, or text with one value on each line.
+LISTS = ("path", "url_name", "host", "group", *FORGEABLE, "limits")
 
 SETTINGS, DATABASE = "settings", "rule"
 
@@ -39,7 +46,6 @@ SETTINGS, DATABASE = "settings", "rule"
 NO_NETWORK = _("This names no network. Add one, or leave it out.")
 
 _LATEST = 253_402_128_000_000  # 9999-12-30, which every time zone can still show
-_HOST = re.compile(r"\.?[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\]")
 
 
 class CompiledRule:
@@ -60,12 +66,8 @@ class CompiledRule:
             self.expires = moment(given.get("expires"))
             if self.starts and self.expires and self.expires <= self.starts:
                 raise ValidationError(_("The rule would expire before it starts."))
-        with for_field("path"):
-            self.path = PathPattern(given["path"]) if "path" in given else None
         with for_field("method"):
             self.methods = parse_methods(given.get("method"))
-        with for_field("host"):
-            self.host = _parse_host(given["host"]) if "host" in given else ""
         with for_field("networks"):
             self.networks = _parse_networks(given.get("networks", ()))
             # The database has "" for no condition; in settings it may be an unset variable.
@@ -73,19 +75,67 @@ class CompiledRule:
                 raise ValidationError(NO_NETWORK)
         with for_field("users"):
             self.users = choose(given["users"], USERS) if "users" in given else ""
-        with for_field("url_name"):
-            named = str(given.get("url_name", "")).strip()
-            self.url_names = UrlNames(given["url_name"]) if named else None
+
+        def parsed(name: str, parse: Callable[[Any], T]) -> T | None:
+            with for_field(name):
+                if name in given:
+                    return parse(given[name])
+                if source == SETTINGS and name in fields and name in (*FORGEABLE, "limits"):
+                    raise ValidationError(NO_VALUE)
+            return None
+
+        for name in "url_name", "group":
+            if not str(given.get(name, "")).strip():
+                given.pop(name, None)
+        self.path = parsed("path", Paths)
+        self.url_names = parsed("url_name", UrlNames)
         self.url_name = self.url_names.text if self.url_names else ""
-        self.group = str(given.get("group", "")).strip()
-        if self.group and self.users == "anonymous":
+        self.host = parsed("host", Hosts)
+        self.group = parsed("group", Groups)
+        self.agents = parsed("user_agent", Agents)
+        self.query = parsed("query", Queries)
+        self.header = parsed("header", Headers)
+        # The limits that an allow rule lifts. If it names none, it lifts them all.
+        self.lifts = frozenset(parsed("limits", lambda names: split(names, commas=True)) or ())
+
+        members_only = bool(self.group and self.group.wanted)
+        if members_only and self.users == "anonymous":
             raise ValidationError({"group": _("An anonymous visitor is in no group.")})
+        if self.lifts and self.action != "allow":
+            raise ValidationError({"limits": _("Only a rule whose action is allow lifts limits.")})
+        if self.header and source != SETTINGS:
+            with for_field("header"):
+                self.header.refuse_guessing()
 
         self.asks_user = bool(self.users or self.group)
         self.needs_user = self.asks_user or self.limit.needs_user
-        self.only_path = not any(
-            (self.starts, self.expires, self.methods, self.host, self.networks, self.url_name)
+        # Whether it asks what is requested, and whether it asks for more than an address or a user.
+        self.asks_page = bool(self.path or self.url_names or self.methods or self.query)
+        self.asks_headers = bool(self.host or self.agents or self.header)
+        self.only_path = not (
+            self.asks_headers
+            or any(
+                (self.starts, self.expires, self.methods, self.networks, self.url_names, self.query)
+            )
         )
+        self.anywhere = not self.networks or any(not each.prefixlen for each in self.networks)
+        self.anyone = self.anywhere and not members_only and self.users != "signed_in"
+        self.forgeable = (
+            self.action == "allow" and self.anyone and any(name in given for name in FORGEABLE)
+        )
+
+    @property
+    def lists(self) -> dict[str, Condition[Any] | None]:
+        """The conditions that take several values, by field."""
+        return {
+            "path": self.path,
+            "url_name": self.url_names,
+            "host": self.host,
+            "group": self.group,
+            "user_agent": self.agents,
+            "query": self.query,
+            "header": self.header,
+        }
 
     def block_window(self, mode: str) -> Window:
         """The window that represents a block rule in a request's results."""
@@ -99,10 +149,17 @@ class CompiledRule:
         now = clock.now()
         return "starts" if now < self.starts else "expires" if 0 < self.expires <= now else ""
 
-    def covers(self, spelling: spellings.Spelling) -> bool:
-        """A doubt never exempts a page: an allow rule covers only what is surely the same one."""
-        trusted = spelling.certain or self.action != "allow"
-        return trusted and (not self.path or self.path.matches(spelling.path))
+    def covers(self, paths: Sequence[spellings.Spelling]) -> bool:
+        """Takes all the spellings of a path. A doubt never exempts a page.
+
+        So an allow rule, and an exception to any other, covers only what is surely the same page.
+        """
+        if not self.path:
+            return True
+        allows = self.action == "allow"
+        return any(self.path.wants(path) for path, sure in paths if sure or not allows) and not any(
+            self.path.excepts(path) for path, sure in paths if sure or allows
+        )
 
     def mismatch(self, request: HttpRequest, in_networks: bool) -> str:
         """The first condition that fails, or "". Leaves out the path and the user."""
@@ -112,10 +169,24 @@ class CompiledRule:
             return "method"
         if self.networks and not in_networks:
             return "networks"
-        if self.host and not validate_host(host_of(request), [self.host]):
-            return "host"
+        if self.asks_headers and (failed := self.header_mismatch(request)):
+            return failed
+        if self.query and not self.query.matches(headers.query_of(request)):
+            return "query"
         if self.url_names and not self.url_names.matches(url_name_of(request)):
             return "url_name"
+        return ""
+
+    def header_mismatch(self, request: HttpRequest) -> str:
+        """The part of `mismatch` that is the same on every page that a client visits."""
+        if self.host and not self.host.matches(host_of(request)):
+            return "host"
+        if self.agents and not self.agents.matches(
+            headers.text_of(request.META, "HTTP_USER_AGENT")
+        ):
+            return "user_agent"
+        if self.header and not self.header.matches(request.META):
+            return "header"
         return ""
 
     def user_mismatch(self, request: HttpRequest) -> str:
@@ -125,7 +196,9 @@ class CompiledRule:
         user = signed_in_user(request)
         if self.users and (user is None) != (self.users == "anonymous"):
             return "users"
-        if self.group and (user is None or self.group not in groups_of(request, user)):
+        if self.group and not self.group.matches(
+            frozenset() if user is None else groups_of(request, user)
+        ):
             return "group"
         return ""
 
@@ -190,19 +263,6 @@ def _parse_networks(value: object) -> list[Network]:
     if errors:
         raise ValidationError(errors)
     return networks
-
-
-def _parse_host(value: object) -> str:
-    host = re.sub(r":\d+$", "", str(value).strip().lower()).rstrip(".").removeprefix("*")
-    if not _HOST.fullmatch(host):
-        raise invalid(
-            _(
-                "%(value)s is not a host. Write it like api.example.com, "
-                "or .example.com for a domain and all below it."
-            ),
-            value,
-        )
-    return host
 
 
 def host_of(request: HttpRequest) -> str:

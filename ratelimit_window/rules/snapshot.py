@@ -16,14 +16,21 @@ from typing import Any
 
 from ..stores.base import StoreOptions
 from ..stores.local.files import private_folder
-from . import tables
+from . import earlier, tables
 from .overrides import OVERRIDE_FIELDS
 from .rule import FIELDS
-from .tables import EARLIER_OVERRIDE_FIELDS, Rows
+from .tables import Fields, Rows
 
 logger = logging.getLogger("ratelimit_window")
 
 VERSION = 1
+
+# The fields of a rule and of an override in each release, the newest first.
+_LAYOUTS: list[tuple[Fields, Fields]] = [
+    (FIELDS, OVERRIDE_FIELDS),
+    (earlier.RULE_FIELDS, OVERRIDE_FIELDS),
+    (earlier.RULE_FIELDS, earlier.OVERRIDE_FIELDS),
+]
 
 
 class Snapshot:
@@ -33,15 +40,17 @@ class Snapshot:
 
     def load(self) -> Rows | None:
         """Until this release has kept a copy, the one that the earlier release kept will do."""
-        known = OVERRIDE_FIELDS, EARLIER_OVERRIDE_FIELDS
-        for fields in known:
+        of_rules, of_overrides = zip(*_LAYOUTS, strict=True)
+        for layout in _LAYOUTS:
             with contextlib.suppress(OSError, ValueError, TypeError):  # missing or damaged
-                content = self._path(fields).read_bytes()
+                content = self._path(layout).read_bytes()
                 rules, overrides = json.loads(content, object_hook=_with_times)
-                if all(tuple(row) == FIELDS for row in rules) and all(
-                    tuple(row) in known for row in overrides
+                if all(tuple(row) in of_rules for row in rules) and all(
+                    tuple(row) in of_overrides for row in overrides
                 ):
-                    return rules, overrides
+                    return rules if layout[0] == FIELDS else [
+                        *map(earlier.upgraded, rules)
+                    ], overrides
         return None
 
     def save(self, rows: Rows) -> None:
@@ -67,11 +76,11 @@ class Snapshot:
         except OSError:
             return 0
 
-    def _path(self, override_fields: tuple[str, ...] = OVERRIDE_FIELDS) -> Path:
+    def _path(self, layout: tuple[Fields, Fields] = _LAYOUTS[0]) -> Path:
         """Another database, or a release with other fields, has a file of its own."""
         if not hasattr(os, "geteuid"):
             raise OSError("this platform has no private folder")
-        source = repr((tables.location(), FIELDS, override_fields)).encode()
+        source = repr((tables.location(), *layout)).encode()
         name = f"rules-v{VERSION}-{blake2b(source, digest_size=6).hexdigest()}.json"
         return private_folder(self._options) / name
 

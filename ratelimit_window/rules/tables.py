@@ -6,13 +6,12 @@ from typing import Any
 from django.apps import apps
 from django.db import DatabaseError, connections, router, transaction
 
+from . import earlier
 from .overrides import OVERRIDE_FIELDS, Row
 from .rule import FIELDS
 
+Fields = tuple[str, ...]
 Rows = tuple[list[Row], list[Row]]
-
-# What an override had before migration 0004.
-EARLIER_OVERRIDE_FIELDS = ("limit", "client", "rate", "mode", "expires")
 
 
 def available() -> bool:
@@ -48,27 +47,34 @@ def read_in_background() -> Rows:
         try:
             return _read(connection)
         except DatabaseError:
-            if not _lacks_groups(connection):
+            rule_fields = _fields(connection, "Rule", FIELDS, earlier.RULE_FIELDS)
+            if rule_fields == FIELDS:
                 raise
         # New code often starts before `migrate` has run, and must not lose the rules meanwhile.
-        return _read(connection, EARLIER_OVERRIDE_FIELDS)
+        override_fields = _fields(connection, "Override", OVERRIDE_FIELDS, earlier.OVERRIDE_FIELDS)
+        rules, overrides = _read(connection, rule_fields, override_fields)
+        return list(map(earlier.upgraded, rules)), overrides
 
 
-def _lacks_groups(connection: Any) -> bool:
-    table = _model("Override")._meta.db_table
+def _fields(connection: Any, model: str, now: Fields, before: Fields) -> Fields:
+    """The fields that the model's table has."""
+    table = _model(model)._meta.db_table
     with contextlib.suppress(DatabaseError), connection.cursor() as cursor:
         columns = connection.introspection.get_table_description(cursor, table)
-        return all(column.name != "group" for column in columns)
-    return False
+        if not {column.name for column in columns}.issuperset(now):
+            return before
+    return now
 
 
-def _read(connection: Any, override_fields: tuple[str, ...] = OVERRIDE_FIELDS) -> Rows:
-    def rows(model: str, fields: tuple[str, ...]) -> list[Row]:
+def _read(
+    connection: Any, rule_fields: Fields = FIELDS, override_fields: Fields = OVERRIDE_FIELDS
+) -> Rows:
+    def rows(model: str, fields: Fields) -> list[Row]:
         query = _model(model).objects.values_list(*fields).query
         found = query.get_compiler(connection=connection).results_iter()
         return [dict(zip(fields, row, strict=True)) for row in found]
 
-    return rows("Rule", FIELDS), rows("Override", override_fields)
+    return rows("Rule", rule_fields), rows("Override", override_fields)
 
 
 def _model(name: str) -> Any:

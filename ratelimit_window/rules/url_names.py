@@ -2,38 +2,39 @@
 
 import logging
 import re
+from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from django.urls import URLResolver
 from django.utils.translation import gettext, override
-from django.utils.translation import gettext_lazy as _
 
 from ..request import routes
-from ..validation import invalid
+from .conditions import Condition
 
 logger = logging.getLogger("ratelimit_window")
 
 
-class UrlNames:
-    def __init__(self, value: object) -> None:
-        given = value if isinstance(value, list | tuple) else [value]
-        parts = (part.strip() for each in given for part in str(each).split(","))
-        self.names = tuple(dict.fromkeys(filter(None, parts)))
-        if not self.names or not all(isinstance(each, str) for each in given):
-            message = _("%(value)s is not a URL name like admin:login, or a list of them.")
-            raise invalid(message, value)
-        self.text = ", ".join(self.names)
-        self.exact = "*" not in self.text
-        self._globs = [re.sub(r"[?[]", r"[\g<0>]", name) for name in self.names if "*" in name]
+class UrlNames(Condition[str]):
+    commas = True
 
-    def matches(self, name: str) -> bool:
-        return name in self.names or bool(name and any(fnmatchcase(name, g) for g in self._globs))
+    def __init__(self, given: object) -> None:
+        super().__init__(given)
+        self.exact = bool(self.wanted) and not any("*" in name for name in self.wanted)
+
+    def test(self, values: tuple[str, ...]) -> Callable[[str], bool]:
+        globs = [re.sub(r"[?[]", r"[\g<0>]", name) for name in values if "*" in name]
+        return lambda name: (
+            name in values or bool(name and any(fnmatchcase(name, g) for g in globs))
+        )
+
+    def written(self, entries: Collection[tuple[str, bool]]) -> str:
+        return super().written(entries).replace("\n", ", ")  # as earlier releases read them
 
     def problem(self) -> str:
         """Says which of the names no URL has; "" if all are in use."""
         known = _known(routes.root())
-        unknown = [name for name in self.names if not any(map(UrlNames(name).matches, known))]
+        unknown = [name for name in self.values if not any(map(self.test((name,)), known))]
         return gettext("No URL is named %s.") % ", ".join(unknown) if unknown else ""
 
 

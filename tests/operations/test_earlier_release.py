@@ -8,7 +8,7 @@ import pytest
 from django.contrib.auth.models import Group, User
 
 from ratelimit_window.models import Override
-from ratelimit_window.rules import tables
+from ratelimit_window.rules import earlier
 from ratelimit_window.rules.snapshot import Snapshot
 from tests.support.calls import command, remarks
 from tests.support.servers import ROOT
@@ -52,6 +52,8 @@ def test_its_file_imports_and_the_version_rises_only_when_needed(tmp_path):
 def test_its_copy_of_the_rules_serves_a_worker_with_no_database(tmp_path):
     snapshot = Snapshot(None)
     row = {"limit": "a", "client": "", "rate": "1/m", "mode": "", "expires": None}
-    snapshot._path = lambda fields: tmp_path / str(len(fields))
-    snapshot._path(tables.EARLIER_OVERRIDE_FIELDS).write_text(json.dumps([[], [row]]))
+    snapshot._path = lambda layout: tmp_path / str(hash(layout))
+    snapshot._path((earlier.RULE_FIELDS, earlier.OVERRIDE_FIELDS)).write_text(
+        json.dumps([[], [row]])
+    )
     assert snapshot.load() == ([], [row])

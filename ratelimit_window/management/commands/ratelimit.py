@@ -127,8 +127,9 @@ class Command(BaseCommand):
         self._print(entries, lambda: terminal.limits(entries))
         self._warn(notes.on_outdated_overrides(catalog))
 
-    def do_explain(self, path: str, method: str, address: str, user: str, **_: Any) -> None:
-        found = explain.explain(self._catalog(), explain.make_request(path, method, address, user))
+    def do_explain(self, path: str, method: str, address: str, user: str, **more: Any) -> None:
+        request = explain.make_request(path, method, address, user, more["agent"], more["header"])
+        found = explain.explain(self._catalog(), request)
         self._print(found, lambda: terminal.explanation(found))
         if problem := process.store().status().problem:
             self.errors.print(line(gettext("The counts may be wrong. %s") % problem))
