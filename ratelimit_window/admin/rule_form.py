@@ -33,8 +33,8 @@ class RuleForm(ConfirmingForm):
             "action": _("Allow wins over block, and block over limits. All matching limits apply."),
             "rate": _("For example 5/15m, 5000/month or 4 at once. Join several with commas."),
             "key": _(
-                "Who counts as one client: ip, user, global, network, agent, header:NAME, cookie:NAME, "
-                "get:NAME, post:NAME or url:NAME. Combine several with commas."
+                "Who counts as one client: ip, user, global, network, agent, header:NAME, "
+                "cookie:NAME, get:NAME, post:NAME or url:NAME. Combine several with commas."
             ),
             "cost": _("How much of the quota one request uses."),
             "ban": _("How long a client that goes over stays refused, like 15m."),

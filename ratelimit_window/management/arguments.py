@@ -52,6 +52,8 @@ def add_subcommands(parser: ArgumentParser) -> None:
     explain.add_argument("--method", default="GET")
     explain.add_argument("--address", default="127.0.0.1")
     explain.add_argument("--user", default="", metavar="USERNAME")
+    explain.add_argument("--agent", default="", help=gettext("the User-Agent header"))
+    explain.add_argument("--header", action="append", default=[], metavar="'NAME: VALUE'")
 
     override = subcommand("set", gettext("Override a limit's rate or mode."))
     override.add_argument("name")

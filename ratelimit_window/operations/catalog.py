@@ -101,11 +101,11 @@ class Catalog:
     def doubts(self, rule: CompiledRule) -> list[str]:
         """Why the rule may not apply as its author meant."""
         found = [each.problem() for each in (rule.url_names, rule.agents) if each]
-        for group in rule.group.values if rule.group and self._groups is not None else ():
-            if group not in (self._groups or ()):
-                found.append(gettext("There is no group called %s, so it matches no one.") % group)
-        for name in sorted(rule.lifts - self.limits.keys()):
-            found.append(gettext("There is no limit called %s to lift.") % name)
+        if rule.group and self._groups is not None:
+            said = gettext("There is no group called %s, so it matches no one.")
+            found += (said % group for group in rule.group.values if group not in self._groups)
+        said = gettext("There is no limit called %s to lift.")
+        found += (said % name for name in sorted(rule.lifts - self.limits.keys()))
         return list(filter(None, [*found, redundancy.hidden(self.ruleset, rule)]))
 
     def discover_all(self, seconds: float = 0.2) -> None:
