@@ -5,7 +5,6 @@ from collections.abc import Collection
 from typing import Any
 
 from asgiref.sync import sync_to_async
-from django.http.request import validate_host
 
 from .core.windows import Charge, Result, Window
 from .engine import process, values
@@ -15,7 +14,7 @@ from .limits import registry
 from .limits.definition import Definition
 from .limits.keys import SUBMITTED, Key
 from .request import clients, proxies, users
-from .rules.rule import CompiledRule, host_of
+from .rules.rule import CompiledRule
 from .rules.ruleset import RuleSet, is_lifted
 from .validation import check_name, for_field, invalid, reraise
 
@@ -103,7 +102,9 @@ def _charges(
             if request is None:
                 who = _client_of_value(limit, client, name is not None)
                 # A value does not show whether its requests come from a rule's network or host.
-                if _is_for(limit.key, client) and not (rule and (rule.networks or rule.host)):
+                if _is_for(limit.key, client) and not (
+                    rule and (rule.networks or rule.asks_headers)
+                ):
                     expected.add((limit.name, who))
                 windows = _windows_of_value(limit, who, client, ruleset)
             else:
@@ -205,7 +206,7 @@ def _covers(rule: CompiledRule, client: Any, ruleset: RuleSet) -> bool:
         return not (hasattr(client, "is_authenticated") and rule.user_mismatch(visitor))
     return (
         (not rule.networks or rule in ruleset.matcher.for_request_address(client))
-        and (not rule.host or validate_host(host_of(client), [rule.host]))
+        and not rule.header_mismatch(client)
         and not rule.user_mismatch(client)
     )
 
@@ -215,9 +216,7 @@ def _lifted(request: Any, ruleset: RuleSet) -> Collection[str]:
     everywhere = [
         rule
         for rule in ruleset.rules.values()
-        if rule.action == "allow"
-        and not (rule.path or rule.methods or rule.url_names)
-        and _covers(rule, request, ruleset)
+        if rule.action == "allow" and not rule.asks_page and _covers(rule, request, ruleset)
     ]
     return ruleset.rule_on(request, everywhere)[0]
 
