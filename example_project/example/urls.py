@@ -10,6 +10,7 @@ urlpatterns = [
     path("ping/", views.ping),
     path("report/", views.report),
     path("search/", views.search),
+    path("products/", views.products, name="products"),
     path("api/items/", views.items),
     path("sms/", views.send_code),
     path("chat/", metering.chat),

@@ -1,3 +1,5 @@
+from itertools import product
+
 from django.contrib.auth.views import LoginView
 from django.http import JsonResponse
 from django.shortcuts import render
@@ -5,6 +7,14 @@ from django.shortcuts import render
 from ratelimit_window import Limit, ratelimit
 
 from .models import ApiKey
+
+FACETS = {
+    "color": ["red", "green", "blue", "black", "white", "grey", "brown", "pink"],
+    "size": ["xs", "s", "m", "l", "xl"],
+    "fabric": ["cotton", "wool", "linen", "silk", "denim"],
+    "kind": ["shirt", "coat", "hat", "scarf", "dress"],
+}
+PRODUCTS = [dict(zip(FACETS, values, strict=True)) for values in product(*FACETS.values())]
 
 sms = Limit("3/h", name="sms", reveal=True)
 
@@ -26,6 +36,13 @@ async def report(request):
 def search(request):
     """Limited only by rules from the admin."""
     return JsonResponse({"results": []})
+
+
+def products(request):
+    """A faceted search with no limit. Each filter makes a new URL for a crawler to follow."""
+    filters = {name: request.GET[name] for name in FACETS if name in request.GET}
+    found = [each for each in PRODUCTS if filters.items() <= each.items()]
+    return JsonResponse({"count": len(found), "products": found[:20]})
 
 
 def items(request):

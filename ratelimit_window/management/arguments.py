@@ -4,6 +4,8 @@ from argparse import SUPPRESS, ArgumentParser
 
 from django.utils.translation import gettext
 
+from ..operations.traffic import DIMENSIONS
+
 
 def add_subcommands(parser: ArgumentParser) -> None:
     subcommands = parser.add_subparsers(dest="subcommand", required=True, metavar="SUBCOMMAND")
@@ -29,13 +31,17 @@ def add_subcommands(parser: ArgumentParser) -> None:
         )
         either.add_argument("--group", help=gettext("the members of this auth group"))
 
-    top = subcommand("top", gettext("List the fullest counters."))
+    top = subcommand("top", gettext("List the fullest counters, or the heaviest traffic."))
     top.add_argument("--limit", metavar="NAME", help=one_limit)
     top.add_argument("--blocked", action="store_true", help=gettext("only clients with no room"))
     top.add_argument(
         "-n", "--count", type=int, help=gettext("rows: 25, or 1000 as JSON; 0 for all")
     )
     top.add_argument("--watch", action="store_true", help=gettext("keep refreshing, with totals"))
+    top.add_argument("--by", choices=DIMENSIONS, help=gettext("list the sources of all traffic"))
+    top.add_argument(
+        "--minutes", type=int, choices=(5, 60), help=gettext("with --by: how far back; 5 if unset")
+    )
 
     show = subcommand("show", gettext("Show a client's use of every limit."))
     show.add_argument("client", help=a_client)

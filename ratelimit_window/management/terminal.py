@@ -17,6 +17,8 @@ from ..operations.activity import Activity
 from ..operations.catalog import Entry, when
 from ..operations.counters import Top, Usage
 from ..operations.explain import Explanation
+from ..operations.sources import HEADINGS, percent
+from ..operations.traffic import Traffic
 from ..operations.transfer import Change
 from ..request.clients import printable
 from ..rules.rule import moment
@@ -67,6 +69,26 @@ def truncation_note(top: Top) -> str:
     if top.total > len(top.rows):
         return gettext("The fullest %(shown)d of %(total)d; --count 0 shows all.") % parts
     return ""
+
+
+def sources(found: Traffic, by: str, count: int) -> RenderableType:
+    if not found.sources:
+        return line(gettext("No requests were seen in this time."))
+    headings = [str(HEADINGS[by]), gettext("Requests"), gettext("Share")]
+    headings += [gettext("Server time"), gettext("Share")]
+    rows = (
+        [
+            each.name,
+            f"{each.requests:,}",
+            f"{percent(each.requests, found.requests):.1f}%",
+            f"{each.seconds:,.2f} s",
+            f"{percent(each.seconds, found.seconds):.1f}%",
+        ]
+        for each in found.sources[: count or None]
+    )
+    said = gettext("All traffic: %(requests)s requests, %(seconds)s s of server time.")
+    said %= {"requests": f"{found.requests:,}", "seconds": f"{found.seconds:,.2f}"}
+    return Group(table(headings, rows, right=range(1, 5)), line(said, "dim"))
 
 
 def dashboard(found: Status, busiest: list[Activity], top: Top, console: Console) -> RenderableType:

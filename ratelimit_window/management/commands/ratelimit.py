@@ -33,6 +33,7 @@ from ...operations import (
     proxy_notices,
     replay,
     steering,
+    traffic,
     transfer,
 )
 from ...operations.catalog import Catalog
@@ -73,11 +74,18 @@ class Command(BaseCommand):
             raise _failure(*str(error).split("\n")) from None
 
     def do_top(
-        self, limit: str | None, blocked: bool, count: int | None, watch: bool, **_: Any
+        self, limit: str | None, blocked: bool, count: int | None, watch: bool, **options: Any
     ) -> None:
         if count is not None and count < 0:
             raise CommandError(gettext("--count cannot be negative."))
         rows = (1000 if self.as_json else 25) if count is None else count
+        if options["by"]:
+            if limit or blocked or watch:
+                raise CommandError(gettext("--by does not go with --limit, --blocked or --watch."))
+            self._top_sources(options["by"], options["minutes"] or 5, rows)
+            return
+        if options["minutes"]:
+            raise CommandError(gettext("--minutes needs --by."))
         catalog = self._catalog_for_counters(limit)
         if watch:
             with contextlib.suppress(KeyboardInterrupt):
@@ -87,6 +95,23 @@ class Command(BaseCommand):
         self._print(top.rows, lambda: terminal.counters(top, self.console.is_terminal))
         if self.as_json and (note := terminal.truncation_note(top)):
             self.errors.print(line(note))
+
+    def _top_sources(self, by: str, minutes: int, rows: int) -> None:
+        found = traffic.read(by, minutes)
+        if found.problem:
+            raise _failure(found.problem)
+        data = [
+            {
+                "name": each.name,
+                "requests": each.requests,
+                "seconds": round(each.seconds, 6),
+                "share": round(each.requests / (found.requests or 1), 4),
+                "estimated": found.estimated,
+            }
+            for each in found.sources[: rows or None]
+        ]
+        self._print(data, lambda: terminal.sources(found, by, rows))
+        self._warn([gettext("These figures are estimates.")] * found.estimated)
 
     def do_show(self, client: str, **_: Any) -> None:
         catalog = self._catalog_for_counters()
