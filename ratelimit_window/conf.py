@@ -38,6 +38,7 @@ class Conf:
     timeout: float = 0.25
     local_dir: str | None = None
     local_counters: int = 1_000_000
+    traffic: bool = True
 
 
 @cache
@@ -148,6 +149,10 @@ def _proxies(value: object) -> int | NetworkMap[bool] | None:
     return NetworkMap((network, True) for network in parse_networks(value)) or 0
 
 
+def _switch(value: object) -> bool:
+    return value if isinstance(value, bool) else bool(_expect(value, (), "True or False"))
+
+
 def _headers(value: object) -> str | None:
     choice = choose(value, ("ratelimit", "x-ratelimit", "none")) if value else "none"
     return None if choice == "none" else choice
@@ -169,4 +174,5 @@ _PARSERS: dict[str, Callable[[Any], object]] = {
     "TIMEOUT": lambda value: _between(value, int | float, 0.001, 60),
     "LOCAL_DIR": lambda value: value and os.fspath(_expect(value, str | os.PathLike, "a path")),
     "LOCAL_COUNTERS": lambda value: _between(value, int, 1, 10_000_000),
+    "TRAFFIC": _switch,
 }

@@ -1,4 +1,7 @@
-"""Applies the rules from the settings and the admin to every request, 404s too."""
+"""Applies the rules from the settings and the admin to every request, 404s too.
+
+It also takes the samples for the traffic summary.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -32,27 +35,34 @@ class RateLimitMiddleware:
     def __call__(self, request: Any) -> Any:
         if self._awaited:
             return self._acall(request)
-        rules = (process.ready.get(process.mark[0]) or process.get()).loader.ruleset.matcher.match(
-            request
-        )
-        if not rules:
+        limiter = process.ready.get(process.mark[0]) or process.get()
+        if rules := limiter.loader.ruleset.matcher.match(request):
+            if is_refresh(request):
+                rules = unless_watching(request, rules)
+            respond = guard(self._respond, (), _for_now(request, rules), ROUTED, self._refuse)
+        else:
             request.ratelimit, request.limited = _UNLIMITED, False
-            return self.get_response(request)
-        if is_refresh(request):
-            rules = unless_watching(request, rules)
-        return guard(self._respond, (), _for_now(request, rules), ROUTED, self._refuse)(request)
+            respond = self.get_response
+        sampler = limiter.sampler
+        if sampler.skip > 0.0:
+            sampler.skip -= 1.0
+            return respond(request)
+        return sampler.serve(respond, request)
 
     async def _acall(self, request: Any) -> Any:
-        rules = (
-            process.ready.get(process.mark[0]) or await process.aget()
-        ).loader.ruleset.matcher.match(request)
-        if not rules:
+        limiter = process.ready.get(process.mark[0]) or await process.aget()
+        if rules := limiter.loader.ruleset.matcher.match(request):
+            if is_refresh(request):
+                rules = await sync_to_async(unless_watching)(request, rules)
+            respond = aguard(self._arespond, (), _for_now(request, rules), ROUTED, self._arefuse)
+        else:
             request.ratelimit, request.limited = _UNLIMITED, False
-            return await self.get_response(request)
-        if is_refresh(request):
-            rules = await sync_to_async(unless_watching)(request, rules)
-        serve = aguard(self._arespond, (), _for_now(request, rules), ROUTED, self._arefuse)
-        return await serve(request)
+            respond = self.get_response
+        sampler = limiter.sampler
+        if sampler.skip > 0.0:
+            sampler.skip -= 1.0
+            return await respond(request)
+        return await sampler.aserve(respond, request)
 
     def _respond(self, request: Any) -> Any:
         response = self.get_response(request)

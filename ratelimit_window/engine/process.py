@@ -29,6 +29,8 @@ from ..validation import reraise
 from . import places, settling
 from .metrics import Totals
 from .reporting import Reporter
+from .sampling import Sampler
+from .traffic import Publisher
 
 logger = logging.getLogger("ratelimit_window")
 
@@ -43,12 +45,14 @@ class Limiter:
         self.store = store
         self.loader = loader
         self.totals = Totals()
+        self.sampler = Sampler(self.conf.traffic)
         self.new_ledger = settling.ledgers_for(store.primary)
         self.places = places.Places(store, tend_soon)
         observations.pending.clear()  # a parent's, or made under other settings
         self.floods: dict[tuple[str | Charge, ...], list[int]] = {}  # see floods.py
         self.stopped = False
         self._reporter = Reporter()
+        self._publisher = Publisher(self.sampler, store)
         self._flushing = threading.Lock()
 
     def report(self, results: Sequence[Result], passed: bool = True) -> bool:
@@ -61,7 +65,7 @@ class Limiter:
         self.totals.count(results, passed and not refused)
         return refused
 
-    def flush(self) -> None:
+    def flush(self, at_once: bool = False) -> None:
         """The lock also makes an exiting process wait for totals that are on their way."""
         with self._flushing:
             mismatches.review()
@@ -74,6 +78,7 @@ class Limiter:
                 self.totals.note_gap()
             with contextlib.suppress(StoreError):
                 self.store.flush()
+            self._publisher.publish(at_once)
 
 
 class Process:
@@ -123,9 +128,10 @@ class Process:
             limiter.stopped, self._rows = True, limiter.loader.rows
             limiter.store.stop()
 
-    def store(self) -> Failover:
+    def store(self, at_once: bool = False) -> Failover:
+        """`at_once` also writes the traffic that this process has seen."""
         if limiter := self.limiter:
-            limiter.flush()
+            limiter.flush(at_once)
             return limiter.store
         self._observer = self._observer or open_store(observe=True)
         return self._observer
@@ -257,7 +263,7 @@ def _before_fork() -> None:
 
 def _at_exit(**kwargs: Any) -> None:
     if limiter := _running():
-        limiter.flush()
+        limiter.flush(at_once=True)
 
 
 def _flush_at_exit() -> None:

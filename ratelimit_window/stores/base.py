@@ -137,6 +137,18 @@ class Store(ABC):
     async def arefund(self, refunds: Sequence[Refund]) -> None:
         await uninterrupted(asyncio.to_thread(self.refund, refunds))
 
+    def save_document(self, name: str, text: str, life: int) -> None:
+        """Replace a document, and keep it for at least that long. All tenants share it.
+
+        The name is letters, digits and hyphens. The text is ASCII, and under 500 KB.
+        If a store leaves out this and `load_documents`, each host keeps its own documents.
+        """
+        raise NotImplementedError
+
+    def load_documents(self, names: Sequence[str]) -> list[str | None]:
+        """The text of each, or None."""
+        raise NotImplementedError
+
     def tenant(self) -> str:
         """Where the same counter can mean several, as under a KEY_FUNCTION: which one it is now."""
         return ""

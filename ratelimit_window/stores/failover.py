@@ -143,6 +143,16 @@ class Failover(Store):
         with store_errors():
             yield self.primary
 
+    @contextlib.contextmanager
+    def documents(self) -> Iterator[Store]:
+        """The primary, for bookkeeping; or this host's store, if the primary keeps no documents."""
+        if type(self.primary).save_document is Store.save_document:
+            with store_errors():
+                yield self.fallback.stores[0]
+        else:
+            with self.bookkeeping() as primary:
+                yield primary
+
     def flush(self) -> None:
         self.fallback.flush()
         with self.bookkeeping() as primary:

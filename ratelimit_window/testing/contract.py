@@ -353,6 +353,20 @@ class StoreContract:
         admitted = sum(not verdict[1] for [verdict] in answers)
         _expect(admitted == 50 if self.exact_under_races else 0 < admitted <= 50, admitted)
 
+    def test_a_document_is_replaced_whole_and_is_no_counter(self) -> None:
+        if type(self.store).save_document is Store.save_document:  # it is optional
+            return
+        long = '{"a": "\\u00e9 %s"}\r\n' * 20_000
+        for name, text in ("one", long), ("two", long), ("one", "short"), ("one", "short"):
+            self.store.save_document(name, text, 60 * MINUTE)
+        self.now += 59 * MINUTE
+        self.store.flush()
+        _expect(
+            self.store.load_documents(["one", "none", "two"]) == ["short", None, long],
+            "the documents are not as they were saved",
+        )
+        _same(self.counters(), set())
+
     def test_status_of_a_healthy_store(self) -> None:
         _same(self.store.status().problem, "")
 

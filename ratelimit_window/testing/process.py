@@ -74,7 +74,9 @@ class IsolatedProcess(Process):
     def start(self) -> Limiter:
         self.force(self.loader.forced)  # the settings may have changed
         store = process.open_store(namespace=f"-test-{self._namespace}")
-        return Limiter(store, self.loader, lambda places: process.ready.clear())
+        limiter = Limiter(store, self.loader, lambda places: process.ready.clear())
+        limiter.sampler.chance.seed(0)  # the same samples in every run
+        return limiter
 
     def keep_current(self, limiter: Limiter) -> bool:
         """With no thread to do it, each request tends the places, however far the clock moved."""
@@ -88,9 +90,9 @@ class IsolatedProcess(Process):
             limiter.places.held.clear()
             limiter.store.close()
 
-    def store(self) -> Failover:
+    def store(self, at_once: bool = False) -> Failover:
         self.get()
-        return super().store()
+        return super().store(at_once)
 
     def rules_written(self, alias: str) -> None:
         self.loader.follow_transaction(alias)

@@ -3,7 +3,8 @@
 A hit adds to its slot first and reads the others afterwards, so of two racing hits at least
 one sees the other; a hit that does not fit is taken back.
 
-Of several memcached servers, one holds all of a counter's slots, and the first the index.
+Of several memcached servers, one holds all of a counter's slots, and the first the index and
+the documents.
 """
 
 import re
@@ -105,6 +106,16 @@ class CacheStore(Store):
                 if name in (None, limit)
             ]
             yield list(self._counters(charges))
+
+    def save_document(self, name: str, text: str, life: int) -> None:
+        with self._internal.pools()[0].borrow() as connection:
+            connection.set_many({self._prefix + name: text}, life // 1000 + 2)
+
+    def load_documents(self, names: Sequence[str]) -> list[str | None]:
+        keys = [self._prefix + name for name in names]
+        with self._internal.pools()[0].borrow() as connection:
+            found = connection.exchange([], keys)
+        return [str(found[key]) if key in found else None for key in keys]
 
     def status(self) -> Status:
         alias = settings.CACHES[self.options.cache]

@@ -100,6 +100,21 @@ class DatabaseStore(Store):
             found = (_counter(label, its, now) for _, label, its in rows if label.startswith(start))
             yield [counter for counter in found if counter]
 
+    def save_document(self, name: str, text: str, life: int) -> None:
+        row_id, label = self._document(name)
+        row = Row(row_id, label, text.encode(), clock.now() + life)
+
+        def replace(table: Table) -> None:
+            with table.locked([blank(row_id, label)]):
+                table.swap([row], table.read([row_id]))
+
+        self._open().run(replace)
+
+    def load_documents(self, names: Sequence[str]) -> list[str | None]:
+        ids = [self._document(name)[0] for name in names]
+        found = self._open().run(methodcaller("read", ids)) if ids else {}
+        return [found.get(row_id, b"").decode(errors="replace") or None for row_id in ids]
+
     def status(self) -> Status:
         try:
             return Status("database", self._open().location, self.problem())
@@ -135,6 +150,11 @@ class DatabaseStore(Store):
 
     def _label(self, window: Window, client: str) -> bytes:
         return _join(self.scope(client), window.name, str(window.period), client)
+
+    def _document(self, name: str) -> tuple[int, bytes]:
+        """The id and label of its row. The id is negative, so that no scan reads it."""
+        label = _join(self.scope(INTERNAL), name)
+        return -1 - _id(label), label
 
     def _change(
         self, counters: Sequence[tuple[Window, str]], change: Callable[[Rings, int], T]

@@ -6,7 +6,6 @@ owner can enter. Every step goes through that folder's descriptor and follows no
 
 import contextlib
 import errno
-import fnmatch
 import logging
 import os
 import shutil
@@ -18,7 +17,7 @@ from pathlib import Path
 from django.utils.translation import gettext
 
 from ..base import StoreError, StoreOptions
-from . import format1, layout
+from . import documents, format1, layout
 from .locks import TRY_LOCK, UNLOCK, flock, wait_for_flock
 from .mapping import Mapping, extend
 
@@ -202,7 +201,8 @@ def _remove_unused(options: StoreOptions, own: Path) -> None:
                 if time.time() - used_at > _ABANDONED_AFTER and _is_empty(
                     options, folder, inside, name
                 ):
-                    for each in name, *fnmatch.filter(os.listdir(inside), "rules-*"):
+                    beside = "rules-", documents.PREFIX
+                    for each in name, *(n for n in os.listdir(inside) if n.startswith(beside)):
                         os.unlink(each, dir_fd=inside)
                     folder.rmdir()
                 elif folder.name.startswith(same_settings):

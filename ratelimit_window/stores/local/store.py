@@ -9,6 +9,7 @@ import struct
 import time
 from collections.abc import Callable, Iterator, Sequence
 from os import lseek
+from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -17,7 +18,7 @@ from django.utils.translation import gettext, gettext_noop
 from ...core import clock
 from ...core.windows import Charge, Refund, Verdict, Window
 from ..base import Counter, Status, Store, StoreError, StoreOptions
-from . import files, layout
+from . import documents, files, layout
 from .layout import DROPPED, DROPPED_UNTIL, SIZE, SQUEEZED
 from .locks import CAN_SHARE, pauses
 from .mapping import Mapping
@@ -48,6 +49,8 @@ class LocalStore(Store):
         self._inspect_at = self._log_at = 0.0
         self._dropped = 0
         self._stuck = False
+        self._documents: dict[str, tuple[int, str]] = {}  # with no file: expiry and text
+        self._swept = 0
 
     def _run(
         self, charges: Any, peek: Any = False, operation: Operation = Table.hit, wait: bool = True
@@ -133,15 +136,45 @@ class LocalStore(Store):
             dropped=header[DROPPED],
         )
 
+    def save_document(self, name: str, text: str, life: int) -> None:
+        with self._folder() as folder:
+            if folder:
+                documents.save(folder, name, text, life)
+            else:
+                now = clock.now()
+                live = {n: each for n, each in self._documents.items() if each[0] > now}
+                self._documents = live | {name: (now + life, text)}
+
+    def load_documents(self, names: Sequence[str]) -> list[str | None]:
+        with self._folder() as folder:
+            if folder:
+                return [documents.load(folder, name) for name in names]
+            return [self._documents.get(name, (0, None))[1] for name in names]
+
     def flush(self) -> None:
         """An idle worker, too, must put back a file that was deleted."""
         if self._mapping:
             with contextlib.suppress(StoreError):  # the next request reports it
                 self._try_again(None, None, lambda *_: None)
+                if abs(clock.now() - self._swept) >= documents.SWEEP_EVERY:
+                    self._swept = clock.now()
+                    with self._folder() as folder:
+                        if folder:
+                            documents.sweep(folder)
 
     def close(self) -> None:
         # The file is closed once no thread is using it.
         self._mapping, self._unshared = None, {}
+
+    @contextlib.contextmanager
+    def _folder(self) -> Iterator[Path | None]:
+        """Where the table is, unless it is private."""
+        self._run(None, None, lambda *_: None)
+        path = self._mapping and self._mapping.path
+        try:
+            yield path.parent if path else None
+        except OSError as error:
+            raise StoreError(str(error)) from error
 
     def _copies(self) -> Iterator[bytearray]:
         records, start = self._run(layout.RECORDS_AT, None, Table.copy)

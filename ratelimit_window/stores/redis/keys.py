@@ -55,6 +55,9 @@ class Keys:
         # The braces keep a client's counters together in a cluster or on a shard.
         return f"{prefix}{window.prefix}{{{client}}}".encode()
 
+    def document(self, name: str) -> bytes:
+        return f"{self._default}document:{{{name}}}".encode()
+
     def probe(self, tag: bytes) -> bytes:
         return b"%bprobe:{%b}" % (self._default.encode(), tag)
 

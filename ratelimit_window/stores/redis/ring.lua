@@ -9,7 +9,7 @@
 -- Redis builds every function and table anew on each call. So a hit uses few of either.
 
 local HIT, PEEK, REFUND, DELETE, LIST_SLOTS, COUNT = 'h', 'p', 'r', 'd', 's', 'c'
-local BOOK = 'b'
+local BOOK, SAVE, LOAD = 'b', 'w', 'l'
 local SLOTS, MAX_CAPACITY, MAX_COUNT = 60, 192, 4294967295
 
 local operation, now, faked = struct.unpack('<c1i8B', ARGV[1])
@@ -194,6 +194,14 @@ elseif operation == COUNT then -- quota, used and wait, on the terms of the late
     local used, wait = hit(key, value, true, quota, period, 1, math.huge)
     answer[i] = struct.pack('<i8i8i8', quota, used, wait)
   end
+
+elseif operation == SAVE then -- a document, which follows its time to live in place of the terms
+  local life = struct.unpack('<i8', ARGV[1], 11) + faked * 600000
+  redis.call('SET', KEYS[1], ARGV[1]:sub(19), 'PX', string.format('%d', life))
+
+elseif operation == LOAD then -- documents, with a zero byte between them
+  for i, key in ipairs(KEYS) do answer[i] = redis.call('GET', key) or '' end
+  return table.concat(answer, string.char(0))
 end
 
 return table.concat(answer)

@@ -12,7 +12,7 @@ from .protocol import ErrorReply, pack
 from .servers import Servers
 
 HIT, PEEK, REFUND, DELETE, LIST_SLOTS, COUNT = b"h", b"p", b"r", b"d", b"s", b"c"
-BOOK = b"b"
+BOOK, SAVE, LOAD = b"b", b"w", b"l"
 
 # A key, and five packed numbers that go with it.
 Item: TypeAlias = tuple[bytes, bytes]

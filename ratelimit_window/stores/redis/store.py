@@ -13,7 +13,7 @@ from .alias import read_alias
 from .keys import Keys
 from .nodes import Node, NodeError
 from .protocol import ErrorReply
-from .script import BOOK, DELETE, HIT, LIST_SLOTS, PEEK, REFUND, Item, command, terms
+from .script import BOOK, DELETE, HIT, LIST_SLOTS, LOAD, PEEK, REFUND, SAVE, Item, command, terms
 from .servers import Servers
 
 _VERDICT, _SLOT, _STAMP = Struct("<4q"), Struct("<2q"), Struct("<q")
@@ -76,6 +76,18 @@ class RedisStore(Store):
 
     def scan(self, name: str | None = None) -> Iterator[list[Counter]]:
         return survey.scan(self._servers, self._keys, name)
+
+    def save_document(self, name: str, text: str, life: int) -> None:
+        item = self._keys.document(name), _STAMP.pack(life) + text.encode()
+        list(script.run(self._servers, SAVE, [item]))
+
+    def load_documents(self, names: Sequence[str]) -> list[str | None]:
+        texts: list[str | None] = [None] * len(names)
+        items = [(self._keys.document(name), b"") for name in names]
+        for positions, reply in script.run(self._servers, LOAD, items):
+            for position, text in zip(positions, reply.split(b"\0"), strict=True):
+                texts[position] = text.decode(errors="replace") or None
+        return texts
 
     def status(self) -> Status:
         try:
