@@ -36,7 +36,9 @@ def demo():
         )
 
         def crawler_leads():
-            return [row["name"] for row in demo.ratelimit("top", "--by", "agent")][:1] == ["FacetBot"]
+            return [row["name"] for row in demo.ratelimit("top", "--by", "agent")][:1] == [
+                "FacetBot"
+            ]
 
         wait_until(crawler_leads, 90, every=1)
         yield demo
