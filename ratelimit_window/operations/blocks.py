@@ -108,7 +108,7 @@ def _by_override(catalog: Catalog, name: str, override: CompiledOverride) -> Blo
 
 
 def _only_networks(rule: CompiledRule) -> bool:
-    others = rule.path, rule.url_name, rule.methods, rule.host, rule.asks_user
+    others = rule.asks_page, rule.asks_headers, rule.asks_user
     return bool(rule.networks) and not any(others)
 
 
