@@ -11,7 +11,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..models import Override, Rule, group_names, taken_names
-from ..operations import redundancy, sentences
+from ..operations import redundancy, sentences, sources
 from ..operations.catalog import Catalog
 from ..rules.conditions import split
 from ..rules.rule import LISTS, CompiledRule
@@ -113,6 +113,7 @@ class RuleForm(ConfirmingForm):
         return {
             "sentence": sentences.sentence(rule, ruleset),
             "urls": sentences.urls_matched(rule),
+            "share": sources.share_of(self.instance, rule),
             "warnings": [*self.catalog.doubts(rule), *redundancy.hiding(ruleset, rule)],
         }
 

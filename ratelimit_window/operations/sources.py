@@ -16,6 +16,7 @@ from ..core.paths import PathPattern
 from ..limits.definition import MAX_NAME
 from ..models import Rule, taken_names
 from ..request import agents, routes
+from ..rules.conditions import Agents
 from ..rules.rule import CONDITIONS, CompiledRule
 from . import traffic
 
@@ -87,19 +88,19 @@ def draft_rules(by: str, names: Sequence[str]) -> dict[str, Draft]:
     }
 
 
-def share_of(row: Rule) -> str:
-    """How much of the recent traffic a valid rule matches, or "" if the summary cannot tell.
+def share_of(row: Rule, rule: CompiledRule) -> str:
+    """How much of the recent traffic a rule matches, or "" if the summary cannot tell.
 
     The summary has each dimension apart and only its heaviest sources, so this is a lower bound.
     """
-    asked, rule = _conditions_of(row), row.compile()
+    asked = _conditions_of(row)
     # An exception may be about a part of the agent that its name lacks.
-    if asked.keys() == {"user_agent"} and not _has_exception(row.user_agent):
-        share = _share_of_agents(rule)
+    if asked.keys() == {"user_agent"} and rule.agents and not rule.agents.excepted:
+        share = _share_of_agents(rule.agents)
     elif asked.keys() == {"networks"}:
         share = _share_of_networks(rule.networks)
     elif asked and asked.keys() <= {"path", "url_name"}:
-        share = _share_of_views(rule, _has_exception(row.path))
+        share = _share_of_views(rule)
     else:
         return ""
     if share < 1:
@@ -120,10 +121,6 @@ def _conditions_of(row: Rule) -> dict[str, str]:
     return {name: value for name in CONDITIONS if (value := getattr(row, name))}
 
 
-def _has_exception(values: str) -> bool:
-    return any(line.lstrip().startswith("!") for line in values.splitlines())
-
-
 def _free_name(source: str, taken: Container[str]) -> str:
     name = stem = slugify(re.sub(r"[.:/]", " ", source))[: MAX_NAME - 8] or "traffic"
     number = 1
@@ -133,12 +130,12 @@ def _free_name(source: str, taken: Container[str]) -> str:
     return name
 
 
-def _share_of_agents(rule: CompiledRule) -> float:
+def _share_of_agents(condition: Agents) -> float:
     found = traffic.read("agent", 5)
     matched = (
         each.requests
         for each in found.sources
-        if rule.agents and agents.needle(each.name) and rule.agents.matches(each.name)
+        if agents.needle(each.name) and condition.matches(each.name)
     )
     return percent(sum(matched), found.requests)
 
@@ -163,10 +160,12 @@ def _share_of_networks(networks: Sequence[Network]) -> float:
     return max(share("network"), share("address"))
 
 
-def _share_of_views(rule: CompiledRule, has_exception: bool) -> float:
+def _share_of_views(rule: CompiledRule) -> float:
     def always_matches(path: str) -> bool:
         # An exception may be about some values of a parameter.
-        return not rule.path or (rule.path.matches(path) and not (has_exception and "<" in path))
+        return not rule.path or (
+            rule.path.matches(path) and not (rule.path.excepted and "<" in path)
+        )
 
     found, views = traffic.read("view", 5), _Views()
     matched = (
