@@ -118,9 +118,9 @@ class Replay:
             yield reader.first_unreadable
 
 
-def _sources(rows: list[dict[str, Any]]) -> RenderableType:
+def _sources(reports: list[dict[str, Any]]) -> RenderableType:
     return terminal.table(
         [gettext("Source"), gettext("Requests"), gettext("Share")],
-        ([row["name"], f"{row['requests']:,}", f"{row['share']:.1%}"] for row in rows),
+        ([row["name"], f"{row['requests']:,}", f"{row['share']:.1%}"] for row in reports),
         right=[1, 2],
     )

@@ -25,7 +25,7 @@ def write_log(path, lines):
             log.write(f'{client} - - [{when}] "GET {page} HTTP/1.1" 200 512 "-" "{AGENT}"\n')
 
 
-def measure(site, log, lines, *options):
+def measure(name, site, log, lines, *options):
     command = [sys.executable, "-m", "django", "ratelimit", "replay", log, "--json", *options]
     started = time.perf_counter()
     process = subprocess.Popen(command, **site.popen, stdout=subprocess.PIPE)
@@ -34,7 +34,7 @@ def measure(site, log, lines, *options):
     assert report["requests"] == lines
     speed = round(lines / (time.perf_counter() - started), -3)
     row(
-        "one rate" if options else "one rule",
+        name,
         f"{lines:,}",
         f"{speed:,.0f}",
         usage.ru_maxrss // 1024,
@@ -47,6 +47,8 @@ if __name__ == "__main__":
     with Site(workers=1, RATELIMIT_WINDOW={"LIMITS": limits}) as site:
         for lines in 1_000_000, 10_000_000:
             write_log(site.folder / "access.log", lines)
-            measure(site, site.folder / "access.log", lines, "--rate", "30/m")
+            given = site, site.folder / "access.log", lines
+            measure("one rate", *given, "--rate", "30/m")
             if lines == 1_000_000:
-                measure(site, site.folder / "access.log", lines)
+                measure("one rate, by agent", *given, "--rate", "30/m", "--by", "agent")
+                measure("one rule", *given)

@@ -208,7 +208,7 @@ def test_replay_follows_the_calendar_and_refuses_places(tmp_path):
     log = tmp_path / "access.log"
     times = ["22:59:57", "22:59:58", "22:59:59", "23:00:00", "23:00:01"]
     log.write_text(
-        "".join(f'{ME} - - [01/Mar/2030:{x} +0000] "GET /a HTTP/1.1" 200 5\n' for x in times)
+        "".join(f'192.0.2.1 - - [01/Mar/2030:{x} +0000] "GET /a HTTP/1.1" 200 5\n' for x in times)
     )
     Rule.objects.create(name="day", rate="2/calendar day")
     Rule.objects.create(name="places", rate="2 at once")

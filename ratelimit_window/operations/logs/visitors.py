@@ -12,7 +12,7 @@ from functools import lru_cache
 from django.utils.translation import gettext
 
 from ... import conf
-from ...core.addresses import UNKNOWN, format_address, is_private, parse_address
+from ...core.addresses import UNKNOWN, NetworkMap, format_address, is_private, parse_address
 from ...request import proxies
 from ...request.clients import printable
 from .fields import XFF, Headers
@@ -104,7 +104,7 @@ class Visitors:
             return "unlogged" if trusted and logged is None else ""
         if is_private(address):
             return "private" if sent or trusted != 0 else ""
-        if trusted and not isinstance(trusted, int):
+        if isinstance(trusted, NetworkMap):
             return "unlogged" if trusted.get(address) else ""
         if trusted and logged is None and (trusted > 1 or not appended):
             return "unlogged"

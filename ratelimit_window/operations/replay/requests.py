@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
-from typing import Any
 
 from django.core.exceptions import SuspiciousOperation
 from django.http import HttpRequest, QueryDict
@@ -16,6 +15,7 @@ class LoggedRequest(HttpRequest):
     """One is made for each line, so it holds only what a log can give."""
 
     resolver_match = None
+    COOKIES = {}
 
     def __init__(self, address: str, method: str = "GET", path: str = "/", query: str = "") -> None:
         self.method = method
@@ -23,15 +23,11 @@ class LoggedRequest(HttpRequest):
         self.META = {"REMOTE_ADDR": address, "QUERY_STRING": query}
 
     @cached_property
-    def GET(self) -> QueryDict:  # type: ignore[override]
+    def GET(self) -> QueryDict:  # type: ignore[override]  # noqa: N802
         try:
             return QueryDict(self.META["QUERY_STRING"])
         except SuspiciousOperation:
             return QueryDict()
-
-    @cached_property
-    def COOKIES(self) -> dict[str, Any]:  # type: ignore[override]
-        return {}
 
     def _get_raw_host(self) -> str:
         return str(self.META.get("HTTP_HOST", ""))

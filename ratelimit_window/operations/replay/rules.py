@@ -12,6 +12,7 @@ from ...core.windows import Charge, all_at_once
 from ...engine.charges import plan_rules
 from ...limits.definition import COUNTS
 from ...request import redirects
+from ...request.headers import meta_key
 from ...rules.exemptions import unless_exempt
 from ...rules.rule import CompiledRule
 from ...rules.ruleset import RuleSet
@@ -174,10 +175,12 @@ def _never_logged(rule: CompiledRule, ruleset: RuleSet) -> str:
 def _headers_of(rule: CompiledRule) -> set[str]:
     key = rule.limit.key
     names = {conf.meta_name(p.text.partition(":")[2]) for p in key.parts if p.kind == "header"}
-    if getattr(rule, "agents", None) or "agent" in key.kinds:
+    if rule.agents or "agent" in key.kinds:
         names.add(AGENT)
     if rule.host:
         names.add(HOST)
+    if rule.header:
+        names.update(meta_key(value.partition(":")[0]) for value in rule.header.values)
     return names
 
 

@@ -13,6 +13,7 @@ from ...request import clients, routes
 from ...validation import invalid
 from ..logs.fields import AGENT
 from ..logs.reader import BadLog, Line
+from ..traffic import NO_VIEW
 from .requests import LoggedRequest
 
 
@@ -77,4 +78,4 @@ def _name(client: str) -> str:
 
 def _view(path: str) -> str:
     match = routes.resolve(LoggedRequest("", path=path))
-    return match.view_name if match else "(no view)"
+    return match.view_name if match else NO_VIEW
