@@ -11,7 +11,7 @@ from django.core.management import CommandError
 from django.test.utils import override_script_prefix
 
 from ratelimit_window.models import Rule
-from ratelimit_window.operations.replay import counters
+from ratelimit_window.operations.replay import sorting
 from tests.support.calls import command, data, used
 
 pytestmark = pytest.mark.django_db
@@ -99,7 +99,7 @@ def test_a_script_prefix_is_no_part_of_a_rules_path(log):
 
 
 def test_any_order_gzip_and_standard_input_give_the_same_report(log, monkeypatch):
-    monkeypatch.setattr(counters, "_RUN", 50)
+    monkeypatch.setattr(sorting, "_RUN", 50)
     shuffled = random.Random(1).sample(LINES, len(LINES))
     piped = io.BufferedReader(io.BytesIO(gzip.compress("".join(shuffled[:100]).encode())))
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(piped))
@@ -148,3 +148,18 @@ def test_unreadable_lines_are_counted_and_the_first_is_shown(log):
 def test_a_file_that_is_no_log_is_rejected(log, content, message):
     with pytest.raises(CommandError, match=message):
         at_thirty(log(content))
+
+
+@pytest.mark.parametrize("rate", ["0/m", "3/10s", "30/m", "2/s,20/m", "40/calendar day"])
+def test_a_rate_and_a_rule_with_that_rate_give_the_same_figures(log, rate):
+    chance = random.Random(1)
+    file = log(
+        line(f"192.0.2.{int(9 * chance.random() ** 3)}", chance.randrange(200), hour=hour)
+        for hour in (4, 5, 6, 22, 23)
+        for _ in range(300)
+    )
+    Rule.objects.create(name="same", rate=rate)
+    [by_rate], [by_rule] = data("replay", file, "--rate", rate), data("replay", file)
+    for name in "requests", "refused", "clients_refused", "peaks":
+        assert by_rate[name] == by_rule[name]
+    assert by_rate["refused"]

@@ -6,7 +6,6 @@ from functools import lru_cache
 from ...core.addresses import is_private, parse_address
 from .fields import (
     AGENT,
-    LOCAL_TIME,
     QUOTED,
     REFERER,
     XFF,
@@ -18,7 +17,7 @@ from .fields import (
 
 _MAX_HEAD = 1000
 
-_FIELDS = rf'\[({LOCAL_TIME})\] "(@)" (\d\d\d|-)(?!\S)(?: [\d-]++ "(@)" "(@)"(?: "(@)")?)?'
+_FIELDS = r'\[(\d\d/[^\]]{23,34}+)\] "(@)" (\d\d\d|-)(?!\S)(?: [\d-]++ "(@)" "(@)"(?: "(@)")?)?'
 _ESCAPED = re.compile(_FIELDS.replace("@", QUOTED)).search
 _PLAIN = re.compile(_FIELDS.replace("@", '[^"]*+')).search  # twice as quick
 _HOST_NAME = re.compile(r"localhost|[\w-]+(\.[\w-]+)*\.[a-zA-Z]+")
@@ -29,13 +28,15 @@ def read(line: str) -> Entry | None:
     escaped = "\\" in line
     if not (found := (_ESCAPED if escaped else _PLAIN)(line)):
         return None
+    start = found.start()
     when, request_line, status, referer, agent, last = found.groups()
-    peer, forwarded = _addresses(line[: found.start()][-_MAX_HEAD:])
+    peer, forwarded = _addresses(line[:start]) if start < _MAX_HEAD else ("", None)
     if last is not None and forwarded is None and _is_forwarded(last[-100:]):
         forwarded = last
     if escaped and agent is not None:
         referer, agent = unescape(referer), unescape(agent)
-    method, target = split_request(request_line)
+    words = request_line.split(" ", 2)
+    method, target = words[:2] if len(words) > 1 and not escaped else split_request(request_line)
     headers = {AGENT: agent, XFF: forwarded, REFERER: referer}
     return local_time(when), peer, method, target, status, headers.get
 

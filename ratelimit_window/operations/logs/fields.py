@@ -35,7 +35,7 @@ def epoch(value: str | float) -> int:
 @lru_cache(maxsize=4096)
 def local_time(text: str) -> int:
     """04/Jan/2027:10:00:00 +0000"""
-    if text[3:6].lower() not in _MONTHS:
+    if text[3:6].lower() not in _MONTHS or not re.fullmatch(LOCAL_TIME, text):
         return 0
     month = _MONTHS.index(text[3:6].lower()) + 1
     return _iso(f"{text[7:11]}-{month:02}-{text[:2]}T{text[12:20]}", text.rpartition(" ")[2])

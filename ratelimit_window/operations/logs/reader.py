@@ -72,7 +72,7 @@ class LogReader:
         # Rules' paths leave out the script prefix.
         prefix, static = get_script_prefix(), str(settings.STATIC_URL)
         has_prefix, has_static = prefix != "/", static.startswith("/") and static != prefix
-        address_of, readable, first = self.visitors.address, 0, ""
+        known, forwarding, readable, first = self.visitors.known, self.visitors.header, 0, ""
         for number, line in enumerate(itertools.chain(sample, lines), 1):
             if not number % REPORT_EVERY:
                 report()
@@ -86,7 +86,8 @@ class LogReader:
                 continue
             readable += 1
             second, peer, method, target, status, headers = entry
-            address = address_of(peer, headers)
+            visitor = known.get((peer, headers(forwarding))) or self.visitors.visitor(peer, headers)
+            visitor.requests += 1
             path, _, query = target.partition("?")
             if path[:1] != "/":  # a whole URL, as sent to a proxy
                 path = "/" + path.split("/", 3)[3] if path.count("/") > 2 else ""
@@ -98,7 +99,7 @@ class LogReader:
                     continue
             if has_prefix and path.startswith(prefix):
                 path = path[len(prefix) - 1 :]
-            yield second, address, method, path, query, status, headers
+            yield second, visitor.address, method, path, query, status, headers
         self.lines += readable
         self.first_unreadable = self.first_unreadable or first
         if first and not readable:

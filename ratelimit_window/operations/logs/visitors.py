@@ -5,9 +5,10 @@ not yet added its own peer to the header. So a number is tried one lower first. 
 a private address, the log is the application server's, and the whole number applies.
 """
 
-from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from heapq import nlargest
+from operator import attrgetter
 
 from django.utils.translation import gettext
 
@@ -19,6 +20,14 @@ from .fields import XFF, Headers
 
 _FEW = 10  # a site has few proxies, while an intranet has many visitors with private addresses
 _MAX_HEADER = 2000
+_MAX_KNOWN = 65_536
+
+
+@dataclass(slots=True)
+class Visitor:
+    address: str
+    doubt: str  # "", "none", "private", "unlogged" or "ignored": see `remarks`
+    requests: int = 0
 
 
 class Visitors:
@@ -28,28 +37,30 @@ class Visitors:
         self._settings = conf.get()
         if self._given:
             self._settings = replace(self._settings, trusted_proxies=proxies_before)
-        self._header = self._settings.proxy_header if self._settings.trusted_proxies else XFF
-        self._find = lru_cache(maxsize=65_536)(self._find_anew)
-        self._suspects: Counter[str] = Counter()  # addresses that may be a proxy's
-        self._doubts: Counter[str] = Counter()
+        self.header = self._settings.proxy_header if self._settings.trusted_proxies else XFF
+        self.known: dict[tuple[str, str | None], Visitor] = {}  # by peer and that header
+        self._visitors: dict[tuple[str, str], Visitor] = {}
 
-    def address(self, peer: str, headers: Headers) -> str:
-        name = self._header
-        if (forwarded := headers(name)) is None and self._given:
+    def visitor(self, peer: str, headers: Headers) -> Visitor:
+        """The caller adds to its `requests`. Most lines are answered from `known` instead."""
+        key = peer, (forwarded := headers(self.header))
+        name = self.header
+        if forwarded is None and self._given and name != XFF:
             forwarded = headers(name := XFF)
-        address, doubt = self._find(peer, forwarded and forwarded[-_MAX_HEADER:], name)
-        if doubt == "private":
-            self._suspects[address] += 1
-        elif doubt:
-            self._doubts[doubt] += 1
-        return address
+        found = self._find(peer, forwarded and forwarded[-_MAX_HEADER:], name)
+        visitor = self._visitors.get(found) or self._visitors.setdefault(found, Visitor(*found))
+        if name == self.header and len(forwarded or "") < _MAX_HEADER:
+            if len(self.known) >= _MAX_KNOWN:
+                self.known.clear()
+            self.known[key] = visitor
+        return visitor
 
     def has_none(self, lines: int) -> bool:
-        return self._doubts["none"] == lines
+        return self._count("none") == lines
 
     def in_doubt(self, lines: int) -> bool:
         """Is the client of most lines unknown, so that no limit should be drawn from them?"""
-        return 2 * (self._from_proxies() + self._doubts["none"] + self._doubts["unlogged"]) > lines
+        return 2 * sum(map(self._count, ("none", "private", "unlogged"))) > lines
 
     def remarks(self) -> list[str]:
         none = gettext("Requests with no address, which count as one client: %(count)d.")
@@ -66,22 +77,22 @@ class Visitors:
             "Requests whose %(header)s names another address than the one used: %(count)d. "
             "Visitors can forge it. If proxies wrote it, give their number with --proxies."
         )
-        counts = {
-            none: self._doubts["none"],
-            private: self._from_proxies(),
-            unlogged: self._doubts["unlogged"],
-            ignored: self._doubts["ignored"],
-        }
         values = {
-            "header": self._header.removeprefix("HTTP_").replace("_", "-").title(),
-            "address": max(self._suspects, key=self._suspects.__getitem__, default=""),
+            "header": self.header.removeprefix("HTTP_").replace("_", "-").title(),
+            "address": "".join(each.address for each in self._with("private")[:1]),
         }
-        return [said % {**values, "count": count} for said, count in counts.items() if count]
+        said = {"none": none, "private": private, "unlogged": unlogged, "ignored": ignored}
+        counts = {doubt: self._count(doubt) for doubt in said}
+        return [said[doubt] % {**values, "count": n} for doubt, n in counts.items() if n]
 
-    def _from_proxies(self) -> int:
-        return sum(count for _, count in self._suspects.most_common(_FEW))
+    def _count(self, doubt: str) -> int:
+        return sum(each.requests for each in self._with(doubt))
 
-    def _find_anew(self, peer: str, forwarded: str | None, header: str) -> tuple[str, str]:
+    def _with(self, doubt: str) -> list[Visitor]:
+        found = [each for each in self._visitors.values() if each.doubt == doubt]
+        return nlargest(_FEW, found, attrgetter("requests")) if doubt == "private" else found
+
+    def _find(self, peer: str, forwarded: str | None, header: str) -> tuple[str, str]:
         """The address, and the kind of doubt about it."""
         settings, sent = self._settings, None if forwarded in ("", "-") else forwarded
         if header != settings.proxy_header:

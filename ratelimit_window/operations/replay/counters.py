@@ -1,25 +1,13 @@
-"""A replay's rings, and the order in which requests meet them.
+"""The rings on which rules are replayed."""
 
-Each line becomes one number: its second, then the index of what it charges. Those are
-sorted through a temporary file, so files and lines may come in any order while memory
-grows only with the clients.
-"""
-
-import heapq
-import itertools
-import tempfile
-from array import array
-from collections.abc import Hashable, Iterable, Iterator
-from typing import IO, Any
+from collections.abc import Iterable, Iterator
 
 from ...core import ring
 from ...core.periods import CALENDAR
 from ...core.rates import MAX_QUOTA
 from ...core.windows import Charge, Verdict, Window
 from ...limits.definition import turn_at
-
-_RUN = 200_000  # numbers sorted in memory at a time
-_BLOCK = 1024  # numbers read back at a time, from each run
+from .sorting import T, by_time
 
 
 class _Rings(dict[str, bytearray]):
@@ -59,7 +47,8 @@ class Meter:
     def hit(self, client: str, now: int, cost: int) -> Verdict:
         """For a request that is charged nowhere else."""
         verdict = ring.hit_alone(self.rings[client], now, self.window, cost, False)
-        self.note(client, now, cost, verdict)
+        if not verdict[3] or client in self._refused or verdict[0] > self.peaks.get(client, 0):
+            self.note(client, now, cost, verdict)
         return verdict
 
     def note(self, client: str, now: int, cost: int, verdict: Verdict) -> None:
@@ -89,26 +78,13 @@ class Counters(dict[Window, Meter]):
         window, client, cost = charge
         return ring.hit_alone(self[window].rings[client], now, window, cost, peek)
 
-    def in_order(self, events: Iterable[tuple[int, Hashable]]) -> Iterator[tuple[int, Any]]:
+    def in_order(self, events: Iterable[tuple[int, T]]) -> Iterator[tuple[int, T]]:
         """Sort (second, event) pairs by time, and yield them as (millisecond, event)."""
-        indexes: dict[Hashable, int] = {}
-        numbers = (second << 32 | indexes.setdefault(what, len(indexes)) for second, what in events)
-        with tempfile.TemporaryFile() as spill:
-            runs = []
-            while run := sorted(itertools.islice(numbers, _RUN)):
-                runs.append(_read_back(spill, spill.tell(), len(run)))
-                spill.write(array("Q", run))
-            things, next_second, now = list(indexes), 0, 0
-            for number in heapq.merge(*runs):
-                if number >= next_second:
-                    next_second, now = (number >> 32) + 1 << 32, (number >> 32) * 1000
-                    for meter in self.values():
-                        meter.rings.age(now)
-                        meter.unlimited.age(now)
-                yield now, things[number & 0xFFFFFFFF]
-
-
-def _read_back(spill: IO[bytes], start: int, count: int) -> Iterator[int]:
-    for done in range(0, count, _BLOCK):
-        spill.seek(start + done * 8)
-        yield from array("Q", spill.read(min(_BLOCK, count - done) * 8))
+        last = now = 0
+        for second, event in by_time(events):
+            if second != last:
+                last, now = second, second * 1000
+                for meter in self.values():
+                    meter.rings.age(now)
+                    meter.unlimited.age(now)
+            yield now, event

@@ -32,7 +32,6 @@ class Grouping:
             self._key = Key(parts)
         self._kinds = self._key.kinds if self._key else frozenset()
         self.needs_address = bool(self._kinds - {"agent"})
-        self._client = lru_cache(maxsize=65_536)(self._client_anew)
 
     def clients(self, lines: Iterable[Line]) -> Iterator[tuple[int, str]]:
         """The second and the client of each line."""
@@ -40,7 +39,8 @@ class Grouping:
             return ((line[0], _view(line[3])) for line in lines)
         if "agent" in self._kinds:
             return self._with_agents(lines)
-        return ((line[0], self._client(line[1], "")) for line in lines)
+        find = lru_cache(maxsize=65_536)(self._client)
+        return ((line[0], find(line[1])) for line in lines)
 
     def heaviest(self, lines: Iterable[Line], most: int) -> list[dict[str, Any]]:
         counts = Counter(client for _, client in self.clients(lines))
@@ -51,22 +51,23 @@ class Grouping:
         ]
 
     def _with_agents(self, lines: Iterable[Line]) -> Iterator[tuple[int, str]]:
-        logged = False
+        logged, cached = False, lru_cache(maxsize=65_536)(self._client)
         for second, address, _, _, _, _, headers in lines:
             if (agent := headers(AGENT)) is None:
                 self.unlogged += 1
             else:
                 logged = True
                 # Long agents must not fill the cache.
-                find = self._client if len(agent) < 500 else self._client_anew
+                find = cached if len(agent) < 500 else self._client
                 yield second, find(address if self.needs_address else "", agent)
         if self.unlogged and not logged:
             raise BadLog(gettext("This log has no user agents, so it cannot be read by agent."))
 
-    def _client_anew(self, address: str, agent: str) -> str:
+    def _client(self, address: str, agent: str = "") -> str:
         assert self._key
-        if self._kinds == {"ip"} and text_client(address) == UNKNOWN:
-            return address  # a host name
+        if self._kinds == {"ip"}:
+            client = text_client(address)
+            return address if client == UNKNOWN else client  # a host name stands for itself
         request = LoggedRequest(address)
         request.add_headers([AGENT], [agent])
         return self._key.client(request, None)
