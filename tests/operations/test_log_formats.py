@@ -76,6 +76,7 @@ FORMATS = WITH_HOST | {
     "tabs": f"{ISO}\tweb\tWHO - - {REST}",
     "docker": json.dumps({"log": f"WHO - - {REST}\n", "stream": "stdout"}),
     "caddy in journald": f"Jan 04 10:00:00 web caddy[7]: {CADDY}",
+    "caddy in milliseconds": CADDY.replace("800.25", "800250.0"),
     "caddy in docker": json.dumps({"log": CADDY}),
     "caddy's console": "2027/01/04 10:00:00.250\tINFO\t" + CADDY.replace('"ts"', '"x"'),
     "traefik behind a balancer": TRAEFIK.replace("WHO:", "10.0.0.9:"),

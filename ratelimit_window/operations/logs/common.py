@@ -20,6 +20,7 @@ _MAX_HEAD = 1000
 _FIELDS = r'\[(\d\d/[^\]]{23,34}+)\] "(@)" (\d\d\d|-)(?!\S)(?: [\d-]++ "(@)" "(@)"(?: "(@)")?)?'
 _ESCAPED = re.compile(_FIELDS.replace("@", QUOTED)).search
 _PLAIN = re.compile(_FIELDS.replace("@", '[^"]*+')).search  # twice as quick
+_USUAL_HEAD = re.compile(r"(?:.*[:|] )??([\d.]++) - - ").fullmatch
 _HOST_NAME = re.compile(r"localhost|[\w-]+(\.[\w-]+)*\.[a-zA-Z]+")
 _OPENS = {'"': '"', ")": "("}
 
@@ -30,7 +31,10 @@ def read(line: str) -> Entry | None:
         return None
     start = found.start()
     when, request_line, status, referer, agent, last = found.groups()
-    peer, forwarded = _addresses(line[:start]) if start < _MAX_HEAD else ("", None)
+    if usual := _USUAL_HEAD(line, 0, start):
+        peer, forwarded = usual[1], None
+    else:
+        peer, forwarded = _addresses(line[:start]) if start < _MAX_HEAD else ("", None)
     if last is not None and forwarded is None and _is_forwarded(last[-100:]):
         forwarded = last
     if escaped and agent is not None:
@@ -93,12 +97,12 @@ def _bare_list(text: str) -> str | None:
     return ",".join(reversed(hops))
 
 
-@lru_cache(maxsize=65_536)
 def _is_forwarded(text: str) -> bool:
     """A proxy wrote the last entry. A private one with a port is nginx's upstream instead."""
-    last = text.rpartition(",")[2].strip()
-    address = parse_address(last)
-    return text == "-" or bool(address and not (_has_port(last) and is_private(address)))
+    if text == "-":
+        return True
+    address = parse_address(last := text.rpartition(",")[2])
+    return bool(address and not (":" in last and _has_port(last) and is_private(address)))
 
 
 def _has_port(text: str) -> bool:

@@ -32,6 +32,7 @@ _BALANCER = re.compile(
 ).match
 _SYSLOG_TIME = re.compile(r"\b(\w\w\w) ([ \d]?\d) (\d\d:\d\d:\d\d)\b").search
 _WRAPPERS = "log", "MESSAGE", "message", "textPayload"  # Docker, journald and cloud collectors
+_UNITS = 1, 10**3, 10**9  # Caddy can also count milliseconds or nanoseconds
 _REDACTED = "HTTP_AUTHORIZATION", "HTTP_PROXY_AUTHORIZATION", "HTTP_COOKIE"
 
 _CLOUDFRONT_FIELDS = (
@@ -94,7 +95,7 @@ class Json:
             if wrapped or not isinstance(inner, str):
                 return None
             return common.read(inner) or heroku(inner) or balancer(inner) or self(inner, True)
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
             return None
 
     def _traefik(self, record: dict[str, Any]) -> Entry:
@@ -121,7 +122,7 @@ def _caddy(record: dict[str, Any], prefix: str) -> Entry | None:
     request, when = record["request"], record.get("ts", prefix)
     if not str(record.get("logger", "http.log.access")).startswith("http.log.access"):
         return None  # an error's record repeats the request
-    second = iso_time(when) if isinstance(when, str) else epoch(when)
+    second = iso_time(when) if isinstance(when, str) else max(epoch(when / n) for n in _UNITS)
     sent = {_meta_name(name): ",".join(each) for name, each in request.get("headers", {}).items()}
     sent[HOST] = str(request.get("host", ""))
     absent = "" if "headers" in request else None

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.utils.translation import gettext
 
-from ...core.addresses import UNKNOWN, text_client
+from ...core.addresses import text_client
 from ...limits.keys import Key
 from ...request import clients, routes
 from ...validation import invalid
@@ -39,6 +39,10 @@ class Grouping:
             return ((line[0], _view(line[3])) for line in lines)
         if "agent" in self._kinds:
             return self._with_agents(lines)
+        if self._kinds == {"ip"}:  # only an IPv6 address differs from its client
+            return (
+                (line[0], text_client(who) if ":" in (who := line[1]) else who) for line in lines
+            )
         find = lru_cache(maxsize=65_536)(self._client)
         return ((line[0], find(line[1])) for line in lines)
 
@@ -65,9 +69,6 @@ class Grouping:
 
     def _client(self, address: str, agent: str = "") -> str:
         assert self._key
-        if self._kinds == {"ip"}:
-            client = text_client(address)
-            return address if client == UNKNOWN else client  # a host name stands for itself
         request = LoggedRequest(address)
         request.add_headers([AGENT], [agent])
         return self._key.client(request, None)
