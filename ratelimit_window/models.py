@@ -54,7 +54,7 @@ class NotifyingQuerySet(models.QuerySet[M]):
         process.this().rules_written(self.db)
 
 
-class LinesField(models.TextField):  # type: ignore[type-arg]
+class LinesField(models.TextField):
     """Text with one value on each line. It also takes a list, as `LIMITS` does."""
 
     def to_python(self, value: Any) -> Any:

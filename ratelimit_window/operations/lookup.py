@@ -150,7 +150,9 @@ def _one(parts: list[Part], text: str, reveal: bool, known: Sequence[str]) -> st
     if "agent" in kinds and (agent := _agent(text, known, alone=kinds <= _ONLY_NAMED_BY_AGENT)):
         return agent
     # An address is a value like any other to a function, or to a key like header:X-Real-IP.
-    as_values = (p.kind in ("callable", "global", "agent") or _ADDRESS_KEY.search(p.text) for p in parts)
+    as_values = (
+        p.kind in ("callable", "global", "agent") or _ADDRESS_KEY.search(p.text) for p in parts
+    )
     if (address := clients.of_address(text)) and not all(as_values):
         return address
     if "user" in kinds and (not values or find_user(text)):

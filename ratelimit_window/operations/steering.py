@@ -42,9 +42,7 @@ def target(catalog: Catalog, name: str, client: str) -> str:
             return str(exact_network(client.strip()))
         has_names = client and not limit.key.kinds.isdisjoint({"callable", "user", "agent"})
         known = (
-            [*known_clients(name), *catalog.ruleset.overrides.get(name, ())]
-            if has_names
-            else []
+            [*known_clients(name), *catalog.ruleset.overrides.get(name, ())] if has_names else []
         )
         return client_for(limit.key, client, known)
 

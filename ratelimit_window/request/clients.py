@@ -63,7 +63,9 @@ def network_in(text: str) -> tuple[bytes, int] | None:
     address = parse_address(first) if length.isdecimal() and len(length) < 4 else None
     if address is None or (bits := int(length)) > 8 * len(address):
         return None
-    return (address, bits) if int.from_bytes(address) % 2 ** (8 * len(address) - bits) == 0 else None
+    return (
+        (address, bits) if int.from_bytes(address) % 2 ** (8 * len(address) - bits) == 0 else None
+    )
 
 
 def of_network(text: str) -> str:
@@ -128,7 +130,10 @@ def is_client(text: str) -> bool:
         or (part and part in (of_address(part), of_network(part)))
         or DIGEST.fullmatch(part)
         or (INSTANCE.fullmatch(part) and part.isprintable())
-        or (part.startswith((USER, AGENT, REVEALED)) and not _UNSAFE.search(re.sub("[%~]", "", part)))
+        or (
+            part.startswith((USER, AGENT, REVEALED))
+            and not _UNSAFE.search(re.sub("[%~]", "", part))
+        )
         # What is left of a combination that was too long: its last part may be cut anywhere.
         or re.fullmatch(r"[\w.:/#]*" + _CUT_END, part)
         for part in text.split(SEPARATOR)

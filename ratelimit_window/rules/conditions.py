@@ -32,7 +32,7 @@ _KIND_OF_CREDENTIAL = re.compile(r"[^*]*|\*|[\w-]+ \*|\*[\w.-]+=\*")
 
 def split(given: object, commas: bool = False) -> list[str]:
     """The values in a list, or in text with one on each line."""
-    texts = given if isinstance(given, list | tuple | set | frozenset) else [given]
+    texts: Collection[Any] = given if isinstance(given, list | tuple | set | frozenset) else [given]
     if not all(isinstance(text, str) for text in texts):
         raise invalid(_("%(value)s is neither text nor a list of texts."), given)
     if sum(map(len, texts)) > MAX_TEXT:

@@ -1,6 +1,7 @@
 """Rows as earlier releases stored them, in the database, a rule file or a host's copy."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from .conditions import literal
@@ -14,7 +15,7 @@ RULE_FIELDS = (
 )
 
 
-def upgraded(rule: dict[str, Any]) -> dict[str, Any]:
+def upgraded(rule: Mapping[str, Any]) -> dict[str, Any]:
     """A group or a URL name that began with `!` was a name like any other."""
     rule = dict(rule)
     if isinstance(group := rule.get("group"), str):

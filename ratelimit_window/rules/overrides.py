@@ -93,7 +93,9 @@ class Overrides(dict[str, list[CompiledOverride]]):
 
     def _own_keys(self, client: str) -> list[str]:
         """An override for one part covers its combinations. Networks go by prefix instead."""
-        keys = [*client.split(clients.SEPARATOR), client] if clients.SEPARATOR in client else [client]
+        keys = (
+            [*client.split(clients.SEPARATOR), client] if clients.SEPARATOR in client else [client]
+        )
         if self._agents:
             keys = [each for key in keys for each in self._agents.get(key.lower(), [key])]
         return [key for key in keys if key not in self._by_prefix] if self._by_prefix else keys

@@ -13,6 +13,7 @@ PARTS = {
     "local-waiting": ["waiting", "local"],
     "redis-waiting": ["waiting", "redis"],
     "scale": ["scale"],
+    "conditions": ["conditions"],
     "http": ["http"],
     "tools": ["tools"],
     "replay": ["replay"],

@@ -9,6 +9,8 @@ from django.contrib.auth.models import Group, User
 
 from ratelimit_window.models import Override
 from ratelimit_window.rules import earlier
+from ratelimit_window.rules.overrides import OVERRIDE_FIELDS
+from ratelimit_window.rules.ruleset import RuleSet
 from ratelimit_window.rules.snapshot import Snapshot
 from tests.support.calls import command, remarks
 from tests.support.servers import ROOT
@@ -57,3 +59,42 @@ def test_its_copy_of_the_rules_serves_a_worker_with_no_database(tmp_path):
         json.dumps([[], [row]])
     )
     assert snapshot.load() == ([], [row])
+
+
+def test_a_copy_from_before_exceptions_keeps_a_name_that_begins_with_a_bang(tmp_path):
+    snapshot = Snapshot(None)
+    row = dict.fromkeys(earlier.RULE_FIELDS, "") | {"name": "r", "action": "block"}
+    row |= {"group": "!a, b", "url_name": "c, !d"}
+    snapshot._path = lambda layout: tmp_path / str(hash(layout))
+    snapshot._path((earlier.RULE_FIELDS, OVERRIDE_FIELDS)).write_text(json.dumps([[row], []]))
+    rule = RuleSet(*snapshot.load()).rules["r"]
+    assert (rule.group.wanted, rule.url_names.wanted) == (("!a, b",), ("c", "!d"))
+
+
+def test_a_name_that_begins_with_a_bang_survives_the_migration_both_ways():
+    site = Site(workers=1, migrate=False)
+    site.manage("migrate", "auth")
+    site.manage("migrate", "ratelimit_window", "0005")
+    row = dict.fromkeys(earlier.RULE_FIELDS, "") | {"starts": None, "expires": None, "cost": 1}
+    row |= {"name": "r", "action": "block", "group": "!a, b", "url_name": "!d, \\!e"}
+
+    def run(statement, *values):
+        with closing(sqlite3.connect(site.folder / "db")) as database, database:
+            return database.execute(statement, values).fetchall()
+
+    def insert(row):
+        names, marks = ", ".join(f'"{name}"' for name in row), ", ".join("?" * len(row))
+        run(f"INSERT INTO ratelimit_window_rule ({names}) VALUES ({marks})", *row.values())
+
+    insert(row)
+    with site:
+        assert site.get("/open/").status == 200  # as exceptions, they would block everyone
+    site.manage("migrate")
+    said = site.shell(
+        "r = Rule.objects.get().compile(); print(*r.group.wanted, *r.url_names.wanted)"
+    )
+    assert said.strip() == "!a, b !d \\!e"
+    insert(row | {"name": "newer", "group": "", "url_name": ""})  # as the earlier release does
+    run("UPDATE ratelimit_window_rule SET user_agent = 'bot' WHERE name = 'newer'")
+    site.manage("migrate", "ratelimit_window", "0005")
+    assert run('SELECT "group", url_name FROM ratelimit_window_rule') == [("!a, b", "!d, \\!e")]
