@@ -16,7 +16,7 @@ from ..core.windows import Charge, Result, with_ends
 from ..engine import process, responses
 from ..engine.decision import Decision, whole_seconds
 from ..limits.definition import METHODS, Definition
-from ..request import clients, routes, spellings
+from ..request import clients, proxies, routes, spellings
 from ..request.headers import meta_key
 from ..rules.rule import CompiledRule
 from ..rules.ruleset import RuleSet
@@ -85,7 +85,7 @@ def make_request(
         if (parsed := parse_address(address)) is None:
             raise invalid(gettext("%(value)s is not an IP address."), address)
     sent = {}
-    with for_field("header"):
+    with for_field("headers"):
         for line in filter(str.strip, [*headers, f"User-Agent: {agent}" if agent else ""]):
             name, colon, value = line.partition(":")
             if not colon:
@@ -137,10 +137,14 @@ def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
         else:
             why = " ".join([gettext("It is on the view."), *overrides])
         allows = rule and rule.action == "allow" and not reason
-        if applied := _applied(limit, rule, decision, why):
+        lifts = rule and rule.lifts and mode == "enforce" and not plan.allowed_by
+        if applied := _applied(limit, rule, decision, why + _unsent(limit, request)):
             findings += applied
-        elif allows and (rule is plan.allowed_by or mode == "watch"):
+        elif allows and (rule is plan.allowed_by or lifts or mode == "watch"):
             findings.append(Finding(limit.name, limit.source, True, why, mode))
+        elif not reason and mode != "off" and limit.name in plan.lifted:
+            why = gettext("The allow rule %s lifts it.") % plan.lifted[limit.name].name
+            findings.append(Finding(limit.name, limit.source, False, why))
         else:
             why = _why_not(reason or ("off" if mode == "off" else otherwise))
             why = " ".join([why, *(() if reason else overrides)])
@@ -186,15 +190,21 @@ def _reasons(ruleset: RuleSet, request: WSGIRequest, plan: planning.Plan) -> dic
     return reasons | dict.fromkeys(plan.unknown, "function")
 
 
+def _unsent(limit: Definition, request: WSGIRequest) -> str:
+    """A remark if the key's value is missing, so that the request counts by its address."""
+    parts = (part for part in limit.key.parts if part.kind in ("post", "header", "cookie"))
+    if all(part.read(request, None) != proxies.client(request) for part in parts):
+        return ""
+    said = gettext(
+        "Its key (%s) is not part of this request; `show` or a search finds a value's count."
+    )
+    return " " + said % limit.key
+
+
 def _applied(
     limit: Definition, rule: CompiledRule | None, decision: Decision, why: str
 ) -> list[Finding]:
     counts = not rule or rule.action == "limit"
-    if limit.key.kinds & {"post", "header", "cookie"}:
-        unseen = gettext(
-            "Its key (%s) is not part of this request; `show` or a search finds a value's count."
-        )
-        why = f"{why} {unseen % limit.key}"
     return [
         Finding(
             limit.name,

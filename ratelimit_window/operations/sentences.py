@@ -243,6 +243,8 @@ def _key(part: Part) -> str:
     return {
         "ip": gettext("for each address"),
         "user": gettext("for each user"),
+        "network": gettext("for each network")
+        + ("" if part.text == "network" else f" (/{', /'.join(map(str, part.sizes))})"),
         "agent": gettext("for each agent"),
         "global": gettext("for everyone together"),
     }.get(part.kind) or gettext("for each value of %s") % part.text

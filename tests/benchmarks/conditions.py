@@ -34,7 +34,7 @@ def main():
 
     title = "A rule that does not match; microseconds added by the middleware."
     heading(title, "Agents in the rule", "A browser", "8 KB", "8 KB of near misses")
-    near = "".join(name[:-1] for name in names)[:8000]
+    near = " ".join(name[:-1] for name in names)[:8000]
     for count in 10, 1000:
         texts = CHROME, "a" * 8000 + "{}", near + "{}"
         row(count, *costs({"user_agent": names[:count]}, "HTTP_USER_AGENT", *texts))

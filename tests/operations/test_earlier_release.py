@@ -89,12 +89,12 @@ def test_a_name_that_begins_with_a_bang_survives_the_migration_both_ways():
     insert(row)
     with site:
         assert site.get("/open/").status == 200  # as exceptions, they would block everyone
-    site.manage("migrate")
-    said = site.shell(
-        "r = Rule.objects.get().compile(); print(*r.group.wanted, *r.url_names.wanted)"
-    )
-    assert said.strip() == "!a, b !d \\!e"
-    insert(row | {"name": "newer", "group": "", "url_name": ""})  # as the earlier release does
-    run("UPDATE ratelimit_window_rule SET user_agent = 'bot' WHERE name = 'newer'")
-    site.manage("migrate", "ratelimit_window", "0005")
-    assert run('SELECT "group", url_name FROM ratelimit_window_rule') == [("!a, b", "!d, \\!e")]
+        site.manage("migrate")
+        said = site.shell(
+            "r = Rule.objects.get().compile(); print(*r.group.wanted, *r.url_names.wanted)"
+        )
+        assert said.strip() == "!a, b !d \\!e"
+        insert(row | {"name": "newer", "group": "", "url_name": ""})  # as the earlier release does
+        run("UPDATE ratelimit_window_rule SET user_agent = 'bot' WHERE name = 'newer'")
+        site.manage("migrate", "ratelimit_window", "0005")
+        assert run('SELECT "group", url_name FROM ratelimit_window_rule') == [("!a, b", "!d, \\!e")]
