@@ -2,8 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterable
-from functools import reduce
-from operator import getitem
 from typing import Any
 
 
@@ -40,7 +38,10 @@ class Substrings:
                     waiting.append((child, state[kind], suffix[kind]))
 
     def found_in(self, text: str) -> bool:
-        return reduce(getitem, _folded(text).translate(self._kinds), self._start) is self._found
+        state = self._start
+        for kind in _folded(text).translate(self._kinds):
+            state = state[kind]
+        return state is self._found
 
 
 def _folded(text: str) -> bytes:

@@ -107,7 +107,7 @@ def test_a_secret_typed_into_the_file_is_stored_as_a_digest(load):
             },
             "no user called 'x'",
         ),
-        ({"version": 3, "rules": []}, "version is 3"),
+        ({"version": 4, "rules": []}, "version is 4"),
         ({"rules": []}, "must look like"),
         (b'{"version": 1, "rules": [], "rules": []}', "given twice"),
         (b'{"version": 1,\n"rules": [,]}', "line 2"),

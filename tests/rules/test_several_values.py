@@ -84,8 +84,8 @@ def test_a_query_is_found_under_both_kinds_of_server(rules, get):
 
 def test_another_charset_does_not_hide_a_parameter(rules, client):
     rules({"rate": "0/m", "query": "color"})
-    hidden = "".join(f"%{byte:02x}" for byte in "color".encode("cp037"))
-    response = client.get(f"/ping/?{hidden}=1", CONTENT_TYPE="text/plain; charset=cp037")
+    hidden = "color=1".encode("cp037").decode("latin-1")
+    response = client.get("/ping/", QUERY_STRING=hidden, CONTENT_TYPE="text/plain; charset=cp037")
     assert "color" in response.wsgi_request.GET
     assert response.status_code == 429
 
