@@ -35,7 +35,7 @@ _PARAMETER = re.compile(r"<[^>]*>")
 
 class Draft(NamedTuple):
     fields: dict[str, str]  # of a new rule
-    stored: Rule | None  # one that has the same condition and no other
+    stored: Rule | None  # a lasting limit with the same condition and no other
 
 
 class _Views:
@@ -74,9 +74,9 @@ def percent(part: float, whole: float) -> float:
 
 def draft_rules(by: str, names: Sequence[str]) -> dict[str, Draft]:
     """A rule in watch mode for each of these sources that a condition can single out."""
-    rows = list(Rule.objects.all())
-    taken = {*taken_names(), *(row.name for row in rows)}
-    stored = {frozenset(_conditions_of(row).items()): row for row in rows}
+    taken = {*taken_names(), *Rule.objects.values_list("name", flat=True)}
+    lasting = Rule.objects.filter(action="limit", expires=None)
+    stored = {frozenset(_conditions_of(row).items()): row for row in lasting}
     return {
         name: Draft(
             {"name": _free_name(name, taken), "mode": "watch", "rate": _RATE, "key": _KEYS[by]}

@@ -43,7 +43,7 @@ def test_the_heaviest_agent_comes_first_with_its_share(each_store, admin_client,
     assert "secret" not in page
 
 
-def test_older_traffic_shows_only_in_the_last_hour(admin_client, flood, ratelimits):
+def test_older_traffic_shows_only_in_the_last_hour(admin_client, ratelimits, flood):
     rows(admin_client)
     ratelimits.advance(600)
     assert "FacetBot" not in rows(admin_client)
@@ -103,6 +103,11 @@ def test_limit_this_opens_a_watching_rule_that_saves_as_it_is(
 def test_a_draft_takes_a_name_that_is_free(admin_client, flood):
     Rule.objects.create(name="facetbot", rate="9/m", path="/other")
     assert draft(admin_client, "agent", "FacetBot")["name"] == "facetbot-2"
+
+
+def test_a_rule_that_has_expired_does_not_take_the_buttons_place(admin_client, flood):
+    Rule.objects.create(name="old", rate="9/m", user_agent="FacetBot", expires="2001-01-01T00:00Z")
+    assert not rows(admin_client)["FacetBot"]["stored"]
 
 
 def test_a_browser_a_404_and_an_unknown_address_get_no_button(admin_client, flood):

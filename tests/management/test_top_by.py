@@ -31,7 +31,7 @@ def test_the_heaviest_source_comes_first(flood, by, name):
     assert command("top", "--by", by).splitlines()[2].split()[:3] == [name, "3", "75.0%"]
 
 
-def test_count_and_minutes_choose_the_rows(flood, ratelimits):
+def test_count_and_minutes_choose_the_rows(ratelimits, flood):
     assert len(data("top", "--by", "agent", "-n", 1)) == 1
     ratelimits.advance(600)
     assert "No requests were seen" in command("top", "--by", "agent")

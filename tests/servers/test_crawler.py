@@ -40,6 +40,7 @@ def demo():
                 "FacetBot"
             ]
 
+        demo.get("/")  # the first request makes the store that the command reads
         wait_until(crawler_leads, 90, every=1)
         yield demo
 
