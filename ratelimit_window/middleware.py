@@ -36,7 +36,8 @@ class RateLimitMiddleware:
         if self._awaited:
             return self._acall(request)
         limiter = process.ready.get(process.mark[0]) or process.get()
-        if rules := limiter.loader.ruleset.matcher.match(request):
+        matcher = limiter.loader.ruleset.matcher
+        if matcher.rules and (rules := matcher.match(request)):
             if is_refresh(request):
                 rules = unless_watching(request, rules)
             respond = guard(self._respond, (), _for_now(request, rules), ROUTED, self._refuse)
@@ -51,7 +52,8 @@ class RateLimitMiddleware:
 
     async def _acall(self, request: Any) -> Any:
         limiter = process.ready.get(process.mark[0]) or await process.aget()
-        if rules := limiter.loader.ruleset.matcher.match(request):
+        matcher = limiter.loader.ruleset.matcher
+        if matcher.rules and (rules := matcher.match(request)):
             if is_refresh(request):
                 rules = await sync_to_async(unless_watching)(request, rules)
             respond = aguard(self._arespond, (), _for_now(request, rules), ROUTED, self._arefuse)

@@ -29,6 +29,7 @@ PER_SECOND = 100  # samples after that, until the weight is at its highest
 # A source with 1 % of a million requests then has 400 samples, so a standard error of 5 %.
 MAX_WEIGHT = 25
 
+_PLANNED = 16
 _MAX_WAITING = 1024
 _MAX_AGENT = 512  # all that its name is read from
 
@@ -38,6 +39,7 @@ class Sampler:
         self.skip = 0.0 if on else math.inf  # requests until the next sample
         self.chance = random.Random()
         self._weight = 1
+        self._planned: list[tuple[float, int]] = []  # the skip and weight of later samples
         self._credit, self._credited = float(BURST), clock.now()
         # (minute, agent, address, view, weight, seconds)
         self._waiting: deque[tuple[int, str, bytes | None, str, int, float]] = deque()
@@ -64,25 +66,38 @@ class Sampler:
         """What has been noted since the last call, by minute since the epoch."""
         with self._folding:
             if self._weight > 1:  # so that the first request after a flood does not count as many
-                self._draw(spent=0)
+                self._plan()
             self._fold()
             taken, self._minutes = self._minutes, defaultdict(Summary)
         return taken
 
-    def _draw(self, spent: int = 1) -> int:
-        """Choose the next sample, and return the weight of this one.
+    def _draw(self) -> int:
+        """Choose the next sample, and return the weight of this one."""
+        weight = self._weight
+        try:
+            self.skip, self._weight = self._planned.pop()
+        except IndexError:
+            self._plan()
+        return weight
+
+    def _plan(self) -> None:
+        """Choose the next sample; under full load several, which is quicker than one at a time.
 
         Threads that race here may disturb the credit, which only sets how many samples there are.
         """
         now = clock.now()
         earned = max(now - self._credited, 0) * PER_SECOND / 1000
-        credit = max(min(self._credit + earned, BURST) - spent, 1 - MAX_WEIGHT)
-        self._credit, self._credited = credit, now
-        weight, skip = max(1 - int(credit), 1), 0.0
-        if weight > 1:  # the same as throwing a die for each request
-            skip = math.log(1 - self.chance.random()) // math.log(1 - 1 / weight)
-        self.skip, self._weight, weight = skip, weight, self._weight
-        return weight
+        credit = min(self._credit + earned, BURST)
+        weight = min(max(1 - int(credit), 1), MAX_WEIGHT)
+        count = _PLANNED if weight == MAX_WEIGHT else 1
+        self._credit, self._credited = max(credit - count, -MAX_WEIGHT - _PLANNED), now
+        (self.skip, self._weight), *self._planned = [
+            (self._gap(weight), weight) for _ in range(count)
+        ]
+
+    def _gap(self, weight: int) -> float:
+        """How many requests to skip, as if a die with that many sides were thrown for each."""
+        return math.log(1 - self.chance.random()) // math.log(1 - 1 / weight) if weight > 1 else 0.0
 
     def _note(self, request: HttpRequest, response: Any, weight: int, seconds: float) -> None:
         if is_refresh(request) and getattr(response, "status_code", 0) == 200:

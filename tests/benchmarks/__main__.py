@@ -14,6 +14,7 @@ PARTS = {
     "redis-waiting": ["waiting", "redis"],
     "scale": ["scale"],
     "http": ["http"],
+    "traffic": ["traffic"],
     "tools": ["tools"],
     "replay": ["replay"],
 }
