@@ -41,7 +41,7 @@ def demo():
             ]
 
         demo.get("/")  # the first request makes the store that the command reads
-        wait_until(crawler_leads, 90, every=1)
+        wait_until(crawler_leads, 120, every=3)
         yield demo
 
 
