@@ -25,7 +25,7 @@ from .metrics import MINUTE, MINUTES
 NO_VIEW = "(no view)"
 
 BURST = 1000  # requests in a row that are all noted
-PER_SECOND = 100  # samples after that, until the weight is at its highest
+PER_SECOND = 20  # samples after that, until the weight is at its highest
 # A source with 1 % of a million requests then has 400 samples, so a standard error of 5 %.
 MAX_WEIGHT = 25
 

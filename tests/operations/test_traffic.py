@@ -188,9 +188,9 @@ def test_in_a_million_requests_each_hundredth_is_listed_within_a_fifth(flood, ra
 
     for _ in range(50):
         flood(clients(20_000))
-        ratelimits.advance(2)
         process.get().flush()
         assert len(document()) < 100_000
+        ratelimits.advance(2)
     for by, name in [
         ("agent", "Heavy%dBot"),
         ("address", "198.51.%d.7"),
