@@ -1,10 +1,10 @@
 """`usage`: how much of each quota a client has used, for showing to that client."""
 
 import logging
+from collections.abc import Collection
 from typing import Any
 
 from asgiref.sync import sync_to_async
-from django.http.request import validate_host
 
 from .core.windows import Charge, Result, Window
 from .engine import process, values
@@ -14,8 +14,8 @@ from .limits import registry
 from .limits.definition import Definition
 from .limits.keys import SUBMITTED, Key
 from .request import clients, proxies, users
-from .rules.rule import CompiledRule, host_of
-from .rules.ruleset import RuleSet
+from .rules.rule import CompiledRule
+from .rules.ruleset import RuleSet, is_lifted
 from .validation import check_name, for_field, invalid, reraise
 
 logger = logging.getLogger("ratelimit_window")
@@ -90,8 +90,8 @@ def _charges(
             check_name(name, (each.name for each in limits))
     if request is None:
         values.client_of(_USER_KEY, client)  # an anonymous user is the caller's mistake
-    elif _is_allowed(request, ruleset):
-        return [], set()
+    elif lifted := _lifted(request, ruleset):
+        limits = {each: rule for each, rule in limits.items() if not is_lifted(each.name, lifted)}
 
     charges: list[Charge] = []
     expected, errors, readable = set(), [], False
@@ -102,7 +102,9 @@ def _charges(
             if request is None:
                 who = _client_of_value(limit, client, name is not None)
                 # A value does not show whether its requests come from a rule's network or host.
-                if _is_for(limit.key, client) and not (rule and (rule.networks or rule.host)):
+                if _is_for(limit.key, client) and not (
+                    rule and (rule.networks or rule.asks_headers)
+                ):
                     expected.add((limit.name, who))
                 windows = _windows_of_value(limit, who, client, ruleset)
             else:
@@ -155,7 +157,7 @@ def _is_for(key: Key, value: object) -> bool:
     if client.startswith(clients.USER):
         return "user" in key.kinds
     if clients.of_address(client):
-        return key.kinds <= {"ip", "user"}
+        return key.kinds <= {"ip", "user", "network"}
     return "callable" in key.kinds
 
 
@@ -204,21 +206,19 @@ def _covers(rule: CompiledRule, client: Any, ruleset: RuleSet) -> bool:
         return not (hasattr(client, "is_authenticated") and rule.user_mismatch(visitor))
     return (
         (not rule.networks or rule in ruleset.matcher.for_request_address(client))
-        and (not rule.host or validate_host(host_of(client), [rule.host]))
+        and not rule.header_mismatch(client)
         and not rule.user_mismatch(client)
     )
 
 
-def _is_allowed(request: Any, ruleset: RuleSet) -> bool:
-    """Does an allow rule free this visitor from the limits of every page?"""
+def _lifted(request: Any, ruleset: RuleSet) -> Collection[str]:
+    """The limits from which allow rules free this visitor on every page."""
     everywhere = [
         rule
         for rule in ruleset.rules.values()
-        if rule.action == "allow"
-        and not (rule.path or rule.methods or rule.url_names)
-        and _covers(rule, request, ruleset)
+        if rule.action == "allow" and not rule.asks_page and _covers(rule, request, ruleset)
     ]
-    return bool(ruleset.rule_on(request, everywhere)[0])
+    return ruleset.rule_on(request, everywhere)[0]
 
 
 _USER_KEY = Key("user")  # it tells users and addresses from other values

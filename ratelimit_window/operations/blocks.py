@@ -8,7 +8,9 @@ from django.utils.text import slugify
 from ..core.addresses import Network
 from ..models import Override, Rule
 from ..request import clients
+from ..rules.overrides import CompiledOverride, is_network
 from ..rules.rule import CompiledRule
+from ..rules.ruleset import is_lifted, lifted_by
 from .catalog import Catalog
 
 
@@ -17,6 +19,7 @@ class Block(NamedTuple):
     client: str  # as stored; for a rule, its networks
     site_wide: bool
     expires: int  # 0: never
+    one_client: bool = True  # false for a network that the limit does not count as one
 
 
 def in_force(catalog: Catalog) -> list[Block]:
@@ -30,7 +33,7 @@ def in_force(catalog: Catalog) -> list[Block]:
         for client, own in by_client.items():
             override = own[0].client and catalog.blocking_override(name, client)
             if override and override in own:
-                found.append(Block(name, client, False, override.expires))
+                found.append(_by_override(catalog, name, override))
     return sorted(found, key=lambda each: (-_end(each), each))
 
 
@@ -38,7 +41,7 @@ def on(catalog: Catalog, limit: str, client: str) -> Block | None:
     """The longest block that keeps this client from this limit."""
     found = []
     if override := catalog.blocking_override(limit, client):
-        found.append(Block(limit, override.client, False, override.expires))
+        found.append(_by_override(catalog, limit, override))
     for part in client.split(clients.SEPARATOR):
         rules = [
             rule
@@ -47,9 +50,12 @@ def on(catalog: Catalog, limit: str, client: str) -> Block | None:
             and not rule.inactive_reason()
             and catalog.terms(rule.limit, part)[1] == "enforce"
         ]
-        if any(rule.action == "allow" for rule in rules):
-            continue
-        found += (Block(r.name, part, True, r.expires) for r in rules if r.action == "block")
+        lifted = lifted_by(rules)
+        found += (
+            Block(rule.name, part, True, rule.expires)
+            for rule in rules
+            if rule.action == "block" and not is_lifted(rule.name, lifted)
+        )
     return max(found, key=_end, default=None)
 
 
@@ -67,7 +73,15 @@ def can_lift(block: Block) -> bool:
     """Whoever may block may undo the kind of block that they can make, and no other rule."""
     if block.site_wide:
         return bool(block.expires) and block.name == rule_name(block.client)
-    return bool(block.expires and block.client) and clients.is_client(block.client)
+    return bool(block.expires and block.client) and block.one_client
+
+
+def is_one_client(catalog: Catalog, name: str, client: str) -> bool:
+    """A network is one only under a key of its size. To block any other takes an override."""
+    if not is_network(client):
+        return clients.is_client(client)
+    limit = catalog.limits.get(name)
+    return limit is not None and limit.key.may_give(client)
 
 
 def rows(blocks: list[Block]) -> dict[Block, Rule | Override]:
@@ -92,8 +106,13 @@ def lift(row: Rule | Override) -> None:
         type(row).objects.filter(pk=row.pk).delete()
 
 
+def _by_override(catalog: Catalog, name: str, override: CompiledOverride) -> Block:
+    client = override.client
+    return Block(name, client, False, override.expires, is_one_client(catalog, name, client))
+
+
 def _only_networks(rule: CompiledRule) -> bool:
-    others = rule.path, rule.url_name, rule.methods, rule.host, rule.asks_user
+    others = rule.asks_page, rule.asks_headers, rule.asks_user
     return bool(rule.networks) and not any(others)
 
 
