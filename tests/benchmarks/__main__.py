@@ -15,6 +15,7 @@ PARTS = {
     "scale": ["scale"],
     "conditions": ["conditions"],
     "http": ["http"],
+    "traffic": ["traffic"],
     "tools": ["tools"],
     "replay": ["replay"],
 }

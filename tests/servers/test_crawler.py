@@ -40,7 +40,8 @@ def demo():
                 "FacetBot"
             ]
 
-        wait_until(crawler_leads, 90, every=1)
+        demo.get("/")  # the first request makes the store that the command reads
+        wait_until(crawler_leads, 120, every=3)
         yield demo
 
 
