@@ -1,6 +1,7 @@
 """Any other format, described as nginx's log_format describes it."""
 
 import re
+from collections.abc import Callable
 
 from django.utils.translation import gettext
 
@@ -18,7 +19,11 @@ from .fields import (
 
 _STRING = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^\s;]+)""")
 _DIRECTIVE = re.compile(r"log_format\s+\S+\s+(?:escape=\w+\s+)?")
-_TIMES = {"time_local": local_time, "time_iso8601": iso_time, "msec": epoch}
+_TIMES: dict[str, Callable[[str], int]] = {
+    "time_local": local_time,
+    "time_iso8601": iso_time,
+    "msec": epoch,
+}
 _LIST = r"[^\s,]*?(?:(?:, ?| : )[^\s,]*?)*?"
 _SHAPES = {
     "time_local": LOCAL_TIME,
