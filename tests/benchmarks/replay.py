@@ -27,6 +27,7 @@ def write_log(path, lines):
 
 def measure(name, site, log, lines, *options):
     command = [sys.executable, "-m", "django", "ratelimit", "replay", log, "--json", *options]
+    command.append("--proxies=0")  # the clients have private addresses
     started = time.perf_counter()
     process = subprocess.Popen(command, **site.popen, stdout=subprocess.PIPE)
     [report] = json.load(process.stdout)
