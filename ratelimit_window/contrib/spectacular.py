@@ -19,7 +19,7 @@ from ..limits.keys import SUBMITTED
 from ..request import routes, spellings
 from ..rules.exemptions import unless_exempt
 from ..rules.rule import CompiledRule
-from ..rules.ruleset import settings_rules
+from ..rules.ruleset import is_lifted, lifted_by, settings_rules
 
 __all__ = ["SchemaGenerator"]
 
@@ -85,19 +85,13 @@ class SchemaGenerator(generators.SchemaGenerator):
         declared = views.limits_of(view, method)
         outside = views.before_dispatch(view)
         inside = [limit for limit in declared if limit not in outside]
+        lifted: set[str] = set()
         has_middleware = conf.middleware_position() is not None
         throttles = [throttle for throttle, _ in views.throttles_of(view, method)]
         if has_middleware or any(throttle.all_rules for throttle in throttles):
             rules = self._rules_on(view, path, method)
             allows = [rule for rule in rules if rule.action == "allow"]
-            if any(
-                not (
-                    r.asks_user or r.networks or r.asks_headers or r.query or r.starts or r.expires
-                )
-                for r in allows
-                if not r.lifts
-            ):
-                return [], []
+            lifted = lifted_by(filter(_for_every_request, allows))
             for rule in rules:
                 if has_middleware:  # even a rule that waits for the throttle, if the token is bad
                     outside.append(rule.limit)
@@ -105,7 +99,8 @@ class SchemaGenerator(generators.SchemaGenerator):
                 if throttles and (waits or not has_middleware):
                     inside.append(rule.limit)
         return tuple(
-            [each for each in part if _applies(each, method)] for part in (outside, inside)
+            [each for each in part if _applies(each, method) and not is_lifted(each.name, lifted)]
+            for part in (outside, inside)
         )
 
     def _rules_on(self, view: Any, path: str, method: str) -> list[CompiledRule]:
@@ -124,6 +119,13 @@ class SchemaGenerator(generators.SchemaGenerator):
         request = HttpRequest()
         request.method, request.resolver_match = method, ResolverMatch(view, (), {})
         return list(unless_exempt(request, rules))
+
+
+def _for_every_request(rule: CompiledRule) -> bool:
+    """Whether a rule that matches an operation does so for everyone, at any time."""
+    return not any(
+        (rule.asks_user, rule.networks, rule.asks_headers, rule.query, rule.starts, rule.expires)
+    )
 
 
 def _applies(limit: Definition, method: str) -> bool:

@@ -6,24 +6,41 @@ multiply, and Django gives up after 1,000 fields. So the pattern allows for ever
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from urllib.parse import unquote_plus
 
 _ESCAPE = "%[0-9A-Fa-f]{2}"
+_FIELD = "&(?=[^&])"
 
 
 class Parameters:
     """Each is `name` or `name=value`, written as in a URL, with `*` for any text."""
 
     def __init__(self, parameters: Iterable[str]) -> None:
-        self._search = re.compile(f"&(?=[^&])(?:{'|'.join(map(_parameter, parameters))})").search
+        by_name: dict[str, list[str]] = {}  # patterns, by the pattern of the name
+        for name, equals, value in (each.partition("=") for each in parameters):
+            pattern = f"=?+{_glob(value, '&')}" if equals else ""
+            by_name.setdefault(_glob(name, "&="), []).append(pattern)
+        self._fields = [(name, "|".join(values)) for name, values in by_name.items()]
+        either = "|".join(f"{name}(?:{values})" for name, values in self._fields)
+        self._search = re.compile(f"{_FIELD}(?:{either})").search
 
     def found_in(self, query: str) -> bool:
         return self._search("&" + query) is not None
 
+    def surely_in(self, query: str) -> bool:
+        """Is one of them there, and not also with a value that is not listed?"""
+        query = "&" + query
+        return bool(self._search(query)) and any(
+            listed.search(query) and not other.search(query) for listed, other in self._by_name
+        )
 
-def _parameter(text: str) -> str:
-    name, equals, value = text.partition("=")
-    return _glob(name, "&=") + (f"=?+{_glob(value, '&')}" if equals else "")
+    @cached_property
+    def _by_name(self) -> list[tuple[re.Pattern[str], re.Pattern[str]]]:
+        return [
+            (re.compile(f"{_FIELD}{name}(?:{values})"), re.compile(f"{_FIELD}{name}(?!{values})"))
+            for name, values in self._fields
+        ]
 
 
 def _glob(text: str, ends: str) -> str:

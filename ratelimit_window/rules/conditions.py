@@ -3,9 +3,9 @@
 import fnmatch
 import re
 from collections.abc import Callable, Collection, Mapping
-from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
+from ahocorasick import Automaton  # type: ignore[import-not-found]
 from django.core.exceptions import ValidationError
 from django.http.request import validate_host
 from django.utils.translation import gettext
@@ -13,7 +13,6 @@ from django.utils.translation import gettext_lazy as _
 
 from ..core.paths import PathPattern
 from ..core.queries import Parameters
-from ..core.substrings import Substrings
 from ..request.headers import meta_key, text_of
 from ..validation import invalid
 
@@ -26,8 +25,15 @@ MAX_TEXT = 50_000
 NO_VALUE = _("This has no value. Add one, or leave it out.")
 
 _HOST = re.compile(r"\.?[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\]")
-_CREDENTIALS = ("HTTP_COOKIE", "HTTP_AUTHORIZATION", "HTTP_PROXY_AUTHORIZATION")
-_KIND_OF_CREDENTIAL = re.compile(r"[^*]*|\*|[\w-]+ \*|\*[\w.-]+=\*")
+_SCHEME = re.compile(r"[^*]*|\*|[\w-]+ \*")
+# What a stored rule may ask of each. `*name=*` would spell out base64 from its padding.
+_CREDENTIALS = {
+    "HTTP_COOKIE": re.compile(r"[^*]*|\*|\*[\w.-]+=\*"),
+    "HTTP_AUTHORIZATION": _SCHEME,
+    "HTTP_PROXY_AUTHORIZATION": _SCHEME,
+}
+# A pattern, a list, quoted text, a line of robots.txt, or what stands for a missing name.
+_NO_PART_OF_AN_AGENT = re.compile(r"""[*|]|^[\^"']|^[^(]*,|^user-agent ?:|^\((none|other)\)$""")
 
 
 def split(given: object, commas: bool = False) -> list[str]:
@@ -104,6 +110,16 @@ class Paths(Condition[str]):
         patterns = [PathPattern(value) for value in values]
         return lambda path: any(pattern.matches(path) for pattern in patterns)
 
+    def refuse_lists(self) -> None:
+        """A path may hold a comma or a space, so `/a, /b` would be one path that nobody visits."""
+        for value in self.values:
+            if re.search(r",\s|[,\s]!?/|\s!?\*", value):
+                message = _(
+                    "%(value)s looks like several paths. Give each its own line or list item. "
+                    "Within one path, write a comma as %%2C and a space as %%20."
+                )
+                raise invalid(message, value)
+
 
 class Hosts(Condition[str]):
     commas = True
@@ -133,12 +149,16 @@ class Groups(Condition[frozenset[str]]):
 
 class Agents(Condition[str]):
     def test(self, values: tuple[str, ...]) -> Callable[[str], bool]:
-        return _substrings(values).found_in
+        automaton = Automaton()  # one pass over the header, however many values there are
+        for value in values:
+            automaton.add_word(value.casefold(), True)
+        automaton.make_automaton()
+        return lambda agent: any(automaton.iter(agent.casefold()))
 
     def problem(self) -> str:
         """Says if a value looks like a pattern or a list, which it is not; otherwise ""."""
         for value in self.values:
-            if re.search(r"[*|]|^\^|^[^(]*,", value) and "like gecko" not in value.lower():
+            if _NO_PART_OF_AN_AGENT.search(value.lower().replace("khtml, like", "")):
                 said = gettext(
                     "The agent must contain %s exactly as it stands. Write plain text, with "
                     "no * or |, and give each agent its own line or list item."
@@ -148,11 +168,20 @@ class Agents(Condition[str]):
 
 
 class Queries(Condition[str]):
+    """A view may read any value of a repeated parameter, so it exempts only if all match."""
+
+    def __init__(self, given: object, allows: bool = False) -> None:
+        super().__init__(given)
+        if allows and self.wanted:
+            self.wants = Parameters(self.wanted).surely_in
+        if not allows and self.excepted:
+            self.excepts = Parameters(self.excepted).surely_in
+
     def clean(self, value: str) -> str:
         parameter = value.removeprefix("?")
         name, equals, wanted = (part.strip() for part in parameter.partition("="))
-        if not name or "&" in parameter or "," in name or name.endswith("!"):
-            message = _("%(value)s is not one parameter, like color or color=red.")
+        if not name or re.search(r"[\s,?]|^!|!$", name) or re.search(r"&|,\s", parameter):
+            message = _("%(value)s is not one parameter, like color or color=dark+red.")
             raise invalid(message, value)
         return name + equals + wanted
 
@@ -182,7 +211,7 @@ class Headers(Condition[Mapping[str, Any]]):
         """By watching what `Cookie: *sessionid=a*` counts, an editor could spell out a session."""
         for value in self.values:
             key, pattern = _header(value)
-            if key in _CREDENTIALS and not _KIND_OF_CREDENTIAL.fullmatch(pattern):
+            if key in _CREDENTIALS and not _CREDENTIALS[key].fullmatch(pattern):
                 message = _(
                     "%(value)s matches part of a credential, which only code may do. Ask for its "
                     "kind, like Authorization: Bearer * or Cookie: *sessionid=*."
@@ -193,7 +222,3 @@ class Headers(Condition[Mapping[str, Any]]):
 def _header(value: str) -> tuple[str, str]:
     name, _colon, pattern = value.partition(": ")
     return meta_key(name), pattern
-
-
-# Every rule is compiled again at each edit, and a long list takes milliseconds.
-_substrings = lru_cache(maxsize=16)(Substrings)

@@ -93,16 +93,19 @@ class CompiledRule:
         self.host = parsed("host", Hosts)
         self.group = parsed("group", Groups)
         self.agents = parsed("user_agent", Agents)
-        self.query = parsed("query", Queries)
+        self.query = parsed("query", lambda value: Queries(value, self.action == "allow"))
         self.header = parsed("header", Headers)
         # The limits that an allow rule lifts. If it names none, it lifts them all.
-        self.lifts = frozenset(parsed("limits", lambda names: split(names, commas=True)) or ())
+        self.lifts = frozenset(parsed("limits", _parse_lifts) or ())
 
         members_only = bool(self.group and self.group.wanted)
         if members_only and self.users == "anonymous":
             raise ValidationError({"group": _("An anonymous visitor is in no group.")})
         if self.lifts and self.action != "allow":
             raise ValidationError({"limits": _("Only a rule whose action is allow lifts limits.")})
+        if self.path and source == SETTINGS:  # for a stored rule, it is among the slips
+            with for_field("path"):
+                self.path.refuse_lists()
         if self.header and source != SETTINGS:
             with for_field("header"):
                 self.header.refuse_guessing()
@@ -250,6 +253,15 @@ def exact_network(text: str) -> Network:
         )
         raise invalid(message, text, network=network, first=network[0], last=network[-1]) from None
     return network
+
+
+def _parse_lifts(value: object) -> list[str]:
+    names = split(value, commas=True)
+    for name in names:
+        if "*" in name or name.startswith("!"):
+            message = _("%(value)s is not a name. List each limit, or none to lift them all.")
+            raise invalid(message, name)
+    return names
 
 
 def _parse_networks(value: object) -> list[Network]:

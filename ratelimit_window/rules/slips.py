@@ -8,6 +8,7 @@ from django.utils.translation import gettext_lazy as _
 from ..core import clock
 from ..core.addresses import network_words
 from ..core.errors import ParseError
+from .conditions import Paths
 from .overrides import Row
 from .rule import exact_network, moment
 
@@ -24,6 +25,13 @@ def slips(new: Row, old: Row) -> dict[str, list[ValidationError]]:
     if new["ban"] and new["action"] in ("allow", "block") and changed:
         message = _("Only a rule whose action is limit has a ban. To end a rule, set an expiry.")
         found["ban"] = [ValidationError(message)]
+    with contextlib.suppress(ValidationError, ParseError):
+        paths = Paths(new["path"])
+        try:
+            if paths.text != old.get("path"):
+                paths.refuse_lists()
+        except ValidationError as error:
+            found["path"] = [error]
     known = set(network_words(old.get("networks", "")))
     for word in network_words(new["networks"]):
         try:

@@ -134,6 +134,12 @@ def test_a_rule_marks_the_operations_that_it_can_refuse(serve, configure, rule, 
     assert limited() == expected
 
 
+def test_a_limit_that_is_lifted_by_name_for_everyone_is_left_out(serve, configure):
+    configure(LIMITS=[{"name": "free", "action": "allow", "limits": ["a"]}])
+    serve(a=ratelimit("1/m", name="a")(api()), b=ratelimit("1/m", name="b")(api()))
+    assert limited() == {"get /b/", "post /b/"}
+
+
 def test_with_no_middleware_rules_mark_only_views_with_the_throttle(serve, settings, site_rule):
     settings.MIDDLEWARE = []
     serve(a=api(RuleThrottle), b=api(), c=api(Throttle("1/m", method="PUT", name="c")))

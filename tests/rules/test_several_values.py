@@ -51,6 +51,11 @@ def on(host):
             [query("color=dark+red&color=blue"), query("utm_source=x&page=10")],
             [query("color=dark"), query("utm_source=x&page=1")],
         ),
+        (
+            {"query": ["!page=1", "!page=2", "!feed"]},
+            [query("page=1&page=50"), query("p%61ge=50&page=1"), query("page=1&page"), {}],
+            [query("page=1&a=2&page=%32"), query("page=1&page=50&feed=a&feed=b")],
+        ),
         ({"header": "x-debug"}, [{"HTTP_X_DEBUG": "0"}], [{"HTTP_X_DEBUG": ""}, {}]),
         (
             {"header": ["Accept:*JSON*", "Content-Type: text/[x]"]},
@@ -75,6 +80,22 @@ def test_a_rule_applies_if_a_value_matches_and_no_exception_does(
     sent = [{"method": "GET", "path": "/ping/", **each} for each in meeting + missing]
     refused = [client.generic(**each).status_code == 429 for each in sent]
     assert refused == [True] * len(meeting) + [False] * len(missing)
+
+
+def test_an_allow_rule_does_not_exempt_a_parameter_that_also_has_another_value(rules, get):
+    rules({"rate": "0/m"}, {"action": "allow", "query": ["as=rss", "!full=1"]})
+    queries = "as=rss", "as=rss&as=html", "as=rss&full=0", "as=rss&full=0&full=1"
+    assert [get(f"/ping/?{each}") for each in queries] == [200, 429, 200, 429]
+
+
+@pytest.mark.parametrize("typed", ["/a, /b", "/a,/b", "/* !/health", "/a *.php"])
+def test_paths_on_one_line_are_refused_when_typed_and_stay_valid_if_stored(typed):
+    rule = Rule(name="r", rate="1/m", path=typed)
+    with pytest.raises(ValidationError, match="several paths"):
+        rule.full_clean()
+    rule.save()
+    rule.full_clean()
+    assert rule.compile().path.wanted == (typed,)
 
 
 def test_a_query_is_found_under_both_kinds_of_server(rules, get):
@@ -142,6 +163,12 @@ def test_a_list_follows_a_renamed_group():
         ("query", "a=1&b=2", "not one parameter"),
         ("query", "color, size", "not one parameter"),
         ("query", "color!=red", "not one parameter"),
+        ("query", "color=red, size=big", "not one parameter"),
+        ("query", "/search?color=red", "not one parameter"),
+        ("query", "color: red", "not one parameter"),
+        ("path", "/a, /b", "comma as %2C"),
+        ("limits", "*", "not a name"),
+        ("limits", ["!login"], "not a name"),
         ("header", "HTTP_ACCEPT", "not a header's name"),
         ("path", ["/a", "!b"], "must start with a slash"),
         ("limits", "pages", "whose action is allow"),
@@ -157,7 +184,7 @@ def test_a_bad_value_is_refused_under_its_field(field, value, said):
 def test_a_stored_rule_cannot_be_used_to_spell_out_a_credential():
     kinds = ["Cookie", "Cookie: *sessionid=*", "Authorization: Bearer *"]
     assert Rule(name="r", rate="1/m", header=kinds).compile().header.wanted == tuple(kinds)
-    for guess in "Cookie: *sessionid=a*", "!authorization: Bearer a*":
+    for guess in "Cookie: *sessionid=a*", "!authorization: Bearer a*", "Authorization: *Q=*":
         with pytest.raises(ValidationError, match="part of a credential"):
             Rule(name="r", rate="1/m", header=guess).compile()
 
@@ -170,7 +197,11 @@ def test_a_stored_rule_cannot_be_used_to_spell_out_a_credential():
         ({"query": "a", "group": "!pro"}, {"W017"}),
         ({"user_agent": "Googlebot", "networks": "192.0.2.0/24", "limits": ["pages"]}, set()),
         ({"user_agent": "GPTBot, CCBot", "group": "pro"}, {"W018"}),
-        ({"user_agent": "*bot*", "group": "pro"}, {"W018"}),
+        *(
+            ({"user_agent": typed, "group": "pro"}, {"W018"})
+            for typed in ("*bot*", '"GPTBot"', "User-agent: GPTBot", "(none)", "*like Gecko*")
+        ),
+        ({"user_agent": "KHTML, like Gecko; compatible; GPTBot", "group": "pro"}, set()),
         ({"networks": "192.0.2.0/24", "limits": ["page"]}, {"E012"}),
     ],
 )
