@@ -155,8 +155,7 @@ class Rule(models.Model):
 
     def _check_lifts(self) -> None:
         if self.limits:
-            stored = Rule.objects.exclude(action="allow").exclude(pk=self.pk)
-            known = {*liftable_names(), *stored.values_list("name", flat=True)}
+            known = liftable_names(Rule.objects.exclude(pk=self.pk))
             with for_field("limits"):
                 for name in split(self.limits):
                     if not known:
@@ -307,9 +306,13 @@ def taken_names() -> set[str]:
     return {*limits_in_code(), *(rule.name for rule in settings_rules())}
 
 
-def liftable_names() -> set[str]:
-    """The limits and blocks in code and in the settings, which an allow rule may name."""
-    return {*limits_in_code(), *(rule.name for rule in settings_rules() if rule.action != "allow")}
+def liftable_names(stored: models.QuerySet[Rule]) -> set[str]:
+    """The limits and blocks that an allow rule may name."""
+    return {
+        *limits_in_code(),
+        *(rule.name for rule in settings_rules() if rule.action != "allow"),
+        *stored.exclude(action="allow").values_list("name", flat=True),
+    }
 
 
 def group_names() -> list[str]:

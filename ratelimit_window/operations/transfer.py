@@ -10,7 +10,7 @@ from django.db import models, router, transaction
 from django.utils.translation import gettext
 
 from ..core.errors import ParseError
-from ..models import Override, Rule, group_names, taken_names
+from ..models import Override, Rule, group_names, liftable_names, taken_names
 from ..request import clients
 from ..rules import earlier
 from ..rules.conditions import NO_VALUE, split
@@ -103,7 +103,7 @@ def import_file(
             taken, groups = taken_names(), set(group_names())
             rules = _rows(Rule, document["rules"], lambda rule: rule.normalise(taken, groups))
             changes += _apply(Rule, rules, prune)
-            known = taken | set(Rule.objects.values_list("name", flat=True))
+            known = liftable_names(Rule.objects.all())
             for change in changes:
                 if rule := rules.get((change.name,)):
                     compiled = rule.compile()

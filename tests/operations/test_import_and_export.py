@@ -13,7 +13,7 @@ from django.core.management import CommandError
 from ratelimit_window.models import Override, Rule
 from ratelimit_window.request import clients
 from ratelimit_window.rules.ruleset import settings_rules
-from tests.support.calls import command, statuses
+from tests.support.calls import command, remarks, statuses
 
 pytestmark = pytest.mark.django_db
 SEARCH = {"name": "search", "path": "/search/*", "rate": "30/m", "mode": "enforce"}
@@ -37,6 +37,16 @@ def test_the_smallest_file_applies_and_a_second_import_changes_nothing(load):
     assert statuses("/search/", 31)[29:] == [200, 429]
     assert json.loads(command("export"))["rules"] == [SEARCH]
     assert load([SEARCH]) == "Made 0 changes.\n"
+
+
+def test_an_import_warns_of_values_that_would_have_no_effect(tmp_path):
+    allow = {"name": "a", "action": "allow", "networks": "192.0.2.0/24", "limits": "a, search"}
+    file = tmp_path / "rules.json"
+    file.write_text(json.dumps({"version": 3, "rules": [SEARCH | {"path": "/a, /b"}, allow]}))
+    said = remarks("import", file)
+    assert "several paths" in said
+    assert "no limit called a to lift" in said
+    assert "no limit called search" not in said
 
 
 def test_version_1_comes_back_whole_and_users_travel_by_name(load):
