@@ -278,7 +278,7 @@ class Live(Rule):
     class Meta:
         proxy = True
         default_permissions = ()
-        verbose_name_plural = _("Live traffic")
+        verbose_name_plural = _("Live counters")
 
 
 class Traffic(Rule):

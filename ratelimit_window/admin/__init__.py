@@ -15,11 +15,12 @@ __all__ = ["register"]
 def register(site: admin.AdminSite) -> None:
     if site.is_registered(Rule):  # it is the default site
         return
-    site.register(Rule, RuleAdmin, radio_fields={"mode": admin.HORIZONTAL})
+    site.register(Rule, RuleAdmin)
     site.register(Override, OverrideAdmin)
-    for model, page in (Live, LivePage), (Limits, LimitsPage), (Explain, ExplainPage):
-        site.register(model, page)
+    site.register(Live, LivePage)
     site.register(Traffic, TrafficPage)
+    site.register(Limits, LimitsPage)
+    site.register(Explain, ExplainPage)
 
 
 register(admin.site)

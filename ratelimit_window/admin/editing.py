@@ -93,6 +93,11 @@ class Editor(admin.ModelAdmin):  # type: ignore[type-arg]
         form.request, form.site_name = request, self.admin_site.name
         return form
 
+    def get_changeform_initial_data(self, request: HttpRequest) -> dict[str, Any]:
+        """Django's widget for a date and time fails on text from the query string."""
+        given = super().get_changeform_initial_data(request)
+        return {name: value for name, value in given.items() if name not in ("starts", "expires")}
+
     def get_queryset(self, request: HttpRequest) -> Any:
         rows = super().get_queryset(request)
         # A command does not take turns with the admin, but it waits for a locked row.

@@ -14,7 +14,7 @@ from ..models import Override, Rule, group_names, taken_names
 from ..operations import redundancy, sentences, sources
 from ..operations.catalog import Catalog
 from ..rules.conditions import split
-from ..rules.rule import LISTS, CompiledRule
+from ..rules.rule import FIELDS, LISTS, CompiledRule
 from ..rules.ruleset import EVERYONE
 from ..validation import labelled
 from .editing import ConfirmingForm
@@ -113,9 +113,21 @@ class RuleForm(ConfirmingForm):
         return {
             "sentence": sentences.sentence(rule, ruleset),
             "urls": sentences.urls_matched(rule),
-            "share": sources.share_of(self.instance, rule),
             "warnings": [*self.catalog.doubts(rule), *redundancy.hiding(ruleset, rule)],
         }
+
+    @cached_property
+    def share(self) -> str:
+        """Of the recent traffic, for the rule as typed, as stored, or as a link filled it in."""
+        if self.errors or not self.request.user.has_perm("ratelimit_window.view_counters"):
+            return ""
+        row = self.instance
+        if not (self.is_bound or row.pk):
+            row = Rule(**{name: self.initial[name] for name in FIELDS if name in self.initial})
+        try:
+            return sources.share_of(row, row.compile())
+        except ValidationError:
+            return ""
 
     def _under_stored_name(self) -> CompiledRule:
         """Until the rule is saved, that is the name that its overrides have."""

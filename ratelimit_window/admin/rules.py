@@ -34,6 +34,7 @@ class RuleAdmin(Editor):
     form = RuleForm
     list_display = ("name", "mode_in_force", "summary")
     list_filter = ("mode", "action")
+    radio_fields = {"mode": admin.HORIZONTAL}
     search_fields = ("name", "description", "path", "user_agent", "networks")
     search_help_text = _(
         "A name, a description, a path, an agent, or an address in a rule's networks."

@@ -30,6 +30,7 @@ class TrafficPage(Page):
             "heading": sources.HEADINGS[by],
             "periods": _PERIODS,
             "traffic": found,
+            "start": traffic.start(minutes),
             "rows": [_row(found, each, drafts.get(each.name)) for each in listed],
             "others": max(found.requests - sum(source.requests for source in listed), 0),
         }

@@ -9,7 +9,7 @@ has sent since it last came in, which for a heavy one is usually everything.
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 VERSION = 1
 DIMENSIONS = ("agent", "network", "address", "view")
@@ -68,10 +68,10 @@ class Summary:
         """A damaged document gives an empty summary, which is marked as an estimate."""
         try:
             content = json.loads(text)
-            sources = {by: content["sources"][by] for by in DIMENSIONS}
+            sources = {by: _checked(content["sources"][by]) for by in DIMENSIONS}
             totals = int(content["requests"]), int(content["microseconds"])
             return cls(*totals, sources, set(content["estimated"]))
-        except (ValueError, TypeError, KeyError):
+        except (ValueError, TypeError, KeyError, AttributeError):
             return cls(estimated=set(DIMENSIONS))
 
     def _shrink(self, by: str, size: int) -> None:
@@ -87,3 +87,7 @@ class Summary:
             figures[SCORE] = figures[SCORE] - cut if figures[SCORE] > cut else 0
         self.sources[by] = dict(kept)
         self.estimated.add(by)
+
+
+def _checked(sources: Any) -> dict[str, list[int]]:
+    return {name: [int(a), int(b), int(c)] for name, (a, b, c) in sources.items()}

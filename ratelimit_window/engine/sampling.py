@@ -31,7 +31,6 @@ MAX_WEIGHT = 25
 
 _PLANNED = 16
 _MAX_WAITING = 1024
-_MAX_AGENT = 512  # all that its name is read from
 
 
 class Sampler:
@@ -102,7 +101,7 @@ class Sampler:
     def _note(self, request: HttpRequest, response: Any, weight: int, seconds: float) -> None:
         if is_refresh(request) and getattr(response, "status_code", 0) == 200:
             return
-        agent = (request.META.get("HTTP_USER_AGENT") or "")[:_MAX_AGENT]
+        agent = (request.META.get("HTTP_USER_AGENT") or "")[: agents.MAX_READ]
         self._waiting.append(
             (clock.now() // MINUTE, agent, _address(request), _view(request), weight, seconds)
         )
@@ -116,7 +115,7 @@ class Sampler:
             minute, agent, address, view, weight, seconds = self._waiting.popleft()
             names = agents.name(agent), network_of(address), address_client(address), view
             self._minutes[minute].add(names, weight, round(weight * seconds * 1e6))
-        for minute in sorted(self._minutes)[:-MINUTES]:
+        for minute in sorted(self._minutes)[: -MINUTES - 1]:
             del self._minutes[minute]
 
 

@@ -41,7 +41,7 @@ class Publisher:
             return
         for minute, summary in self._sampler.take().items():
             self._unwritten[minute].merge(summary)
-        for minute in [each for each in self._unwritten if each <= now // MINUTE - MINUTES]:
+        for minute in [each for each in self._unwritten if each < now // MINUTE - MINUTES]:
             del self._unwritten[minute]
         try:
             for attempt in range(_LAST_TRIES if at_once else 1):
@@ -68,16 +68,16 @@ class Publisher:
                 summary = Summary.loads(stored) if stored else Summary()
                 summary.merge(self._unwritten[minute])
                 summary.shrink()
-                store.save_document(_name(minute), summary.dumps(), HOUR)
+                store.save_document(_name(minute), summary.dumps(), HOUR + MINUTE)
                 del self._unwritten[minute]
         return held
 
 
 def load(store: Failover, minutes: int) -> Summary:
-    """The running minute and those before it. Raises StoreError."""
+    """The running minute and that many whole ones before it. Raises StoreError."""
     now, total = clock.now() // MINUTE, Summary()
     with store.documents() as keeper:
-        for names in batches([_name(now - ago) for ago in range(minutes)], 5):
+        for names in batches([_name(now - ago) for ago in range(minutes + 1)], 5):
             for stored in filter(None, keeper.load_documents(names)):
                 total.merge(Summary.loads(stored))
     return total

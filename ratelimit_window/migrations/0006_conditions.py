@@ -65,5 +65,8 @@ class Migration(migrations.Migration):
             options={"proxy": True, "default_permissions": (), "verbose_name_plural": "Traffic"},
             bases=("ratelimit_window.rule",),
         ),
+        migrations.AlterModelOptions(
+            "live", {"default_permissions": (), "verbose_name_plural": "Live counters"}
+        ),
         migrations.RunPython(escape_names, drop_newer_rules, hints={"model_name": "rule"}),
     ]

@@ -1,16 +1,19 @@
 """The heaviest sources of all traffic, over all workers."""
 
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from django.utils.translation import gettext
 
 from .. import conf
+from ..core import clock
 from ..core.summary import DIMENSIONS
 from ..engine import process, traffic
+from ..engine.metrics import MINUTE
 from ..engine.sampling import NO_VIEW
 from ..stores.base import StoreError
 
-__all__ = ["DIMENSIONS", "NO_VIEW", "Source", "Traffic", "read"]
+__all__ = ["DIMENSIONS", "NO_VIEW", "Source", "Traffic", "read", "start"]
 
 
 class Source(NamedTuple):
@@ -28,7 +31,7 @@ class Traffic(NamedTuple):
 
 
 def read(by: str, minutes: int) -> Traffic:
-    """`by` is one of DIMENSIONS. The minutes, at most 60, include the one that is running."""
+    """`by` is one of DIMENSIONS. The figures are those since `start(minutes)`, for up to 60."""
     if not conf.get().traffic:
         return _missing(gettext('The summary is turned off by RATELIMIT_WINDOW["TRAFFIC"].'))
     if conf.middleware_position() is None:
@@ -44,6 +47,11 @@ def read(by: str, minutes: int) -> Traffic:
     sources.sort(key=lambda source: (-source.requests, -source.seconds, source.name))
     seconds = summary.microseconds / 1e6
     return Traffic(summary.requests, seconds, by in summary.estimated, "", sources)
+
+
+def start(minutes: int) -> datetime:
+    """Figures are kept by the minute, so they begin up to a minute earlier than was asked."""
+    return datetime.fromtimestamp((clock.now() // MINUTE - minutes) * 60, UTC)
 
 
 def _missing(problem: str) -> Traffic:

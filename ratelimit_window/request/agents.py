@@ -8,8 +8,8 @@ from functools import lru_cache
 
 NONE, OTHER = "(none)", "(other)"  # no header, and one with no name in it
 MAX_NAME = 40
+MAX_READ = 512
 
-_MAX_READ = 512
 _CONTACT = re.compile(r"(?:https?://|www\.|mailto:)[^\s;()]*|(?<![\w.+-])[\w.+-]+@[^\s;()]*")
 _COMPATIBLE = re.compile(r"[Cc]ompatible ?[;,](?: Linux[^;()]*;| U;)?+ *+(?!MSIE|Mozilla)([^;()]*)")
 _CRAWLER = re.compile(r"(?<!cu)bot(?![a-z])|spider|crawler")  # Cubot makes phones
@@ -48,7 +48,7 @@ _ORDINARY = (
 
 def name(user_agent: str) -> str:
     """Short printable ASCII with no version, such as GPTBot, Chrome or curl."""
-    return _name(user_agent[:_MAX_READ])
+    return _name(user_agent[:MAX_READ])
 
 
 def needle(name: str) -> str:

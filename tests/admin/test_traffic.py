@@ -1,11 +1,15 @@
 """The Traffic page, the rules that it drafts, and the share of traffic in a rule's preview."""
 
+import re
+from datetime import datetime
 from urllib.parse import parse_qsl
+from zoneinfo import ZoneInfo
 
 import pytest
 from django.conf.urls.i18n import i18n_patterns
 from django.urls import path, re_path
 
+from ratelimit_window.core import clock
 from ratelimit_window.models import Rule
 from tests.support.admin import APP, RULE, staff
 from tests.support.calls import aok, ok, statuses
@@ -151,3 +155,26 @@ def test_a_preview_gives_the_share_of_traffic_where_the_summary_can_tell(
     page = admin_client.post(APP + "rule/add/", RULE | conditions | {"_preview": "1"}).text
     assert "Not saved yet" in page
     assert f"at least {percent}% of the requests" in page if percent else "rl-share" not in page
+
+
+def test_a_filled_in_rule_shows_its_share_when_it_opens(admin_client, flood):
+    page = admin_client.get(APP + "rule/add/", draft(admin_client, "agent", "FacetBot")).text
+    assert re.search(r"at least \d\d% of the requests", page)
+
+
+@pytest.mark.parametrize("fields", [{}, {"networks": "x"}, {"starts": "x"}, {"cost": "x"}])
+def test_a_new_rule_that_is_empty_or_invalid_opens_with_no_share(admin_client, flood, fields):
+    response = admin_client.get(APP + "rule/add/", {"name": "a", "rate": "1/m"} | fields)
+    assert (response.status_code, "rl-share" in response.text) == (200, False)
+
+
+def test_the_share_needs_view_counters(flood):
+    sent = RULE | {"user_agent": "FacetBot", "_preview": "1"}
+    assert "rl-share" not in staff("add_rule").post(APP + "rule/add/", sent).text
+    assert "rl-share" in staff("add_rule", "view_counters").post(APP + "rule/add/", sent).text
+
+
+def test_the_page_says_when_its_period_began(admin_client, settings):
+    settings.TIME_ZONE = "Asia/Kolkata"
+    began = datetime.fromtimestamp(clock.now() / 1000 - 300, ZoneInfo(settings.TIME_ZONE))
+    assert f"Since: <strong>{began:%H:%M} IST" in admin_client.get(PAGE).text

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import random
 from pathlib import Path
 from types import SimpleNamespace
@@ -149,10 +150,10 @@ def test_the_live_page_s_refreshes_do_not_count_but_a_stranger_s_do():
     assert read("view", 5).requests == 1
 
 
-def test_figures_leave_after_five_minutes_and_after_the_hour(each_store, ratelimits):
+def test_figures_stay_for_a_full_five_minutes_and_a_full_hour(each_store, ratelimits):
     statuses("/", 1)
     seen = []
-    for step in "4m", "1m", "54m", "1m":
+    for step in "5m", "1m", "54m", "1m":
         ratelimits.advance(step)
         seen.append((read("view", 5).requests, read("view", 60).requests))
     assert seen == [(1, 1), (0, 1), (0, 1), (0, 0)]
@@ -261,8 +262,8 @@ def test_a_long_outage_keeps_the_heaviest_sources_and_the_totals(flood, ratelimi
             process.get().flush()
             ratelimits.advance("1m")
     found = read("address", 60)
-    assert (found.requests, found.sources[0][:2]) == (59 * 210, ("192.0.2.1", 590))
-    assert len(found.sources) < 59 * 80
+    assert (found.requests, found.sources[0][:2]) == (60 * 210, ("192.0.2.1", 600))
+    assert len(found.sources) < 60 * 80
 
 
 def test_a_document_of_version_1_is_read_and_added_to():
@@ -271,6 +272,36 @@ def test_a_document_of_version_1_is_read_and_added_to():
     assert read("agent", 5) == (3, 1.5, False, "", [("GPTBot", 2, 1.0), ("curl", 1, 0.5)])
     statuses("/", 1, HTTP_USER_AGENT=GPTBOT)
     assert counts("agent") == {"GPTBot": 3, "curl": 1}
+
+
+@pytest.mark.parametrize("sources", [[], {"curl": [1]}, {"curl": ["a", "b", "c"]}])
+def test_a_damaged_document_is_replaced_and_marked(sources):
+    content = {"requests": 1, "microseconds": 1, "estimated": []}
+    text = json.dumps(content | {"sources": dict.fromkeys(DIMENSIONS, sources)})
+    process.get().store.primary.save_document(f"traffic-v1-{clock.now() // 60_000}", text, 60_000)
+    statuses("/", 1, HTTP_USER_AGENT="curl/8")
+    assert (counts("agent"), read("agent", 5).estimated) == ({"curl": 1}, True)
+
+
+def test_a_flood_of_the_longest_names_fits_the_store(each_store, flood):
+    for start in range(0, 60_000, 20_000):
+        flood(
+            (f"2001:{n:x}:aaaa:bbbb::1", f"A{n}{'x' * 8000}") for n in range(start, start + 20_000)
+        )
+        found = read("agent", 5)
+    assert found.requests == pytest.approx(60_000, rel=0.1)
+    assert CAPACITY <= len(found.sources) < 1.1 * CAPACITY
+    assert len(document()) < 100_000
+
+
+def test_a_redis_cluster_gives_the_minutes_of_all_its_nodes(settings, ratelimits):
+    with servers.cluster() as nodes:
+        settings.CACHES = {"default": nodes[0].cache()}
+        for _ in range(12):
+            ratelimits.advance("1m")
+            statuses("/", 1)
+            process.get().flush()
+        assert (read("view", 5).requests, read("view", 60).requests) == (6, 12)
 
 
 def test_the_local_store_deletes_expired_documents_while_idle(tmp_path, ratelimits):

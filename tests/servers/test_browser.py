@@ -66,7 +66,7 @@ def test_a_rule_can_be_added_explained_and_overridden(site, page):
 
 
 def test_a_refused_client_can_be_found_and_reset(site, page):
-    page.get_by_role("link", name="Live traffic").click()
+    page.get_by_role("link", name="Live counters").click()
     assert [site.get("/named/", **{"X-Name": MARKUP}).status for _ in range(3)] == [200, 200, 429]
     expect(page.locator("#rl-limit-named")).to_contain_text("1 refused")  # with no reload
     page.get_by_label("Address, username or key value").fill(MARKUP)
@@ -82,7 +82,7 @@ def test_a_refused_client_can_be_found_and_reset(site, page):
 def test_refreshing_keeps_focus_and_scroll(site, page):
     for number in range(12):
         site.get("/hundred/", f"198.51.100.{number}")
-    page.get_by_role("link", name="Live traffic").click()
+    page.get_by_role("link", name="Live counters").click()
     row = page.get_by_role("row", name="198.51.100.7")
     row.get_by_role("button", name="Block…").focus()
     page.evaluate("scrollTo(0, 300)")

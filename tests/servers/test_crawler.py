@@ -11,6 +11,13 @@ from tests.support.servers import wait_until
 
 CRAWLER = {"User-Agent": "Mozilla/5.0 (compatible; FacetBot/2.1; +https://facetbot.example/bot)"}
 VISITOR = {"User-Agent": "Mozilla/5.0 (X11; Linux x86_64; rv:143.0) Gecko/20100101 Firefox/143.0"}
+# The demo does not play the last hour, which is slow, if it finds the totals of an earlier run.
+EARLIER_RUN = """
+from django.core.management import call_command
+from django.test import Client
+call_command("migrate", verbosity=0)
+Client(HTTP_HOST="localhost").get("/api/items/")
+"""
 # Plays the demo's visitors and its crawler, and prints who got which statuses on /products/.
 PLAY = """
 import collections, logging
@@ -29,7 +36,9 @@ print(len({*traffic.CRAWLER_ADDRESSES}), 429 in seen["crawler"], seen["visitor"]
 
 @pytest.fixture(scope="module")
 def demo():
-    with Demo() as demo:
+    demo = Demo()
+    demo.shell(EARLIER_RUN)
+    with demo:
         demo.shell(
             "from django.contrib.auth.models import User\n"
             "admin = User.objects.get(); admin.set_password('pw'); admin.save()"
@@ -40,8 +49,7 @@ def demo():
                 "FacetBot"
             ]
 
-        demo.get("/")  # the first request makes the store that the command reads
-        wait_until(crawler_leads, 120, every=3)
+        wait_until(crawler_leads, 60, every=0.5)
         yield demo
 
 
@@ -52,6 +60,7 @@ def test_four_clicks_limit_the_crawler_and_leave_the_visitors_alone(demo):
         expect(heaviest).to_contain_text("FacetBot")
         heaviest.get_by_role("link", name="Limit this").click()
         expect(page.get_by_role("radio", name="Watch")).to_be_checked()
+        expect(page.locator("#rl-share")).to_contain_text(re.compile(r"at least \d\d"))
         page.get_by_role("radio", name="Enforce").click()
         page.get_by_role("button", name="Save", exact=True).click()
         expect(page.locator(".messagelist")).to_contain_text("added successfully")
