@@ -102,13 +102,13 @@ class RuleForm(ConfirmingForm):
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        """The rule as typed, or as stored."""
-        if self.errors or not (self.is_bound or self.instance.pk):
+        """The rule as typed, as stored, or as a link has filled it in."""
+        if self.errors:
             return {}
         try:
             rule = self._under_stored_name()
         except ValidationError as error:
-            return {"problem": " ".join(labelled(error))}
+            return {"problem": " ".join(labelled(error))} if self._row is self.instance else {}
         ruleset = self.catalog.ruleset
         return {
             "sentence": sentences.sentence(rule, ruleset),
@@ -116,22 +116,22 @@ class RuleForm(ConfirmingForm):
             "warnings": [*self.catalog.doubts(rule), *redundancy.hiding(ruleset, rule)],
         }
 
-    @cached_property
     def share(self) -> str:
-        """Of the recent traffic, for the rule as typed, as stored, or as a link filled it in."""
-        if self.errors or not self.request.user.has_perm("ratelimit_window.view_counters"):
+        """It is not in the summary, so that saving a rule does not wait for the traffic."""
+        if not self.request.user.has_perm("ratelimit_window.view_counters"):
             return ""
-        row = self.instance
-        if not (self.is_bound or row.pk):
-            row = Rule(**{name: self.initial[name] for name in FIELDS if name in self.initial})
-        try:
-            return sources.share_of(row, row.compile())
-        except ValidationError:
-            return ""
+        return sources.share_of(self._row, self._under_stored_name())
+
+    @property
+    def _row(self) -> Rule:
+        row: Rule = self.instance
+        if self.is_bound or row.pk:
+            return row
+        return Rule(**{name: self.initial[name] for name in FIELDS if name in self.initial})
 
     def _under_stored_name(self) -> CompiledRule:
         """Until the rule is saved, that is the name that its overrides have."""
-        row: Rule = self.instance
+        row = self._row
         return row.compile(name=self.before.get("name", row.name))
 
 

@@ -157,9 +157,17 @@ def test_a_preview_gives_the_share_of_traffic_where_the_summary_can_tell(
     assert f"at least {percent}% of the requests" in page if percent else "rl-share" not in page
 
 
-def test_a_filled_in_rule_shows_its_share_when_it_opens(admin_client, flood):
+def test_a_filled_in_rule_shows_what_it_does_and_its_share_when_it_opens(admin_client, flood):
     page = admin_client.get(APP + "rule/add/", draft(admin_client, "agent", "FacetBot")).text
     assert re.search(r"at least \d\d% of the requests", page)
+    assert re.search(r'class="rl-lead">[^<]*FacetBot', page)
+    assert "Not saved yet" in page
+
+
+def test_an_empty_form_has_no_summary(admin_client):
+    page = admin_client.get(APP + "rule/add/").text
+    assert "rl-summary" not in page
+    assert "Invalid" not in page
 
 
 @pytest.mark.parametrize("fields", [{}, {"networks": "x"}, {"starts": "x"}, {"cost": "x"}])
