@@ -222,6 +222,7 @@ def test_counting_is_exact_again_after_a_flood(flood, ratelimits):
 def test_a_worker_writes_every_two_seconds_and_not_while_idle(ratelimits, monkeypatch):
     saved = []
     monkeypatch.setattr(LocalStore, "save_document", lambda *_: saved.append(clock.now()))
+    ratelimits.advance(60 - clock.now() // 1000 % 60)  # a new minute would add a document
     start = clock.now()
     for tick in range(20):
         statuses("/", tick < 8)
