@@ -277,7 +277,7 @@ class Live(Rule):
     class Meta:
         proxy = True
         default_permissions = ()
-        verbose_name_plural = _("Live traffic")
+        verbose_name_plural = _("Live counters")
 
 
 class Traffic(Rule):
