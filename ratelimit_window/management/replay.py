@@ -1,7 +1,7 @@
 """The replay subcommand."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from ..operations.logs.nginx import LogFormat
 from ..operations.logs.reader import BadLog, Line, LogReader
 from ..operations.logs.visitors import Visitors
 from ..operations.replay.rates import parse_candidate, try_rates
-from ..operations.replay.requests import to_path
+from ..operations.replay.requests import covered_by
 from ..operations.replay.rules import RuleReplay
 from ..operations.replay.sources import Grouping
 from ..validation import for_field
@@ -50,12 +50,11 @@ class Replay:
         self._files: list[str] = options["files"]
         self._most = 1000 if options["json"] else 25
         self._of_rules = by is None and not self._rates
-        self._reader = LogReader(Visitors(proxies), given, skip_static=self._of_rules)
+        wanted = covered_by(self._path) if self._path else None
+        self._reader = LogReader(Visitors(proxies), given, wanted, skip_static=self._of_rules)
 
     def run(self, catalog: Callable[[], Catalog], open_file: Opener, bar: Progress) -> Outcome:
-        lines: Iterable[Line] = self._lines(open_file, bar)
-        if self._path:
-            lines = to_path(lines, self._path)
+        lines = self._lines(open_file, bar)
         draw, needs_address, remarks = terminal.trials, self._by.needs_address, []
         if self._of_rules:
             ruleset = catalog().ruleset
@@ -85,20 +84,20 @@ class Replay:
 
     def _on_clients(self, rows: list[dict[str, Any]]) -> list[str]:
         """Also takes the peaks out of the rows, if they may be those of a proxy."""
-        visitors, lines = self._reader.visitors, self._reader.lines
-        if visitors.has_none(lines):
+        visitors = self._reader.visitors
+        if visitors.has_none():
             raise BadLog(
                 gettext(
                     "This log has no addresses, as when the server listens on a unix socket. "
                     "Use the proxy's log, or add X-Forwarded-For to this one."
                 )
             )
-        if not visitors.in_doubt(lines):
+        if not visitors.in_doubt():
             return visitors.remarks()
         for row in rows:
             if "peaks" in row:
                 row["peaks"] = []
-        said = gettext("Cannot tell the client of most requests, so no limit is suggested.")
+        said = gettext("Cannot tell the clients from this log, so no limit is suggested.")
         return [said, *visitors.remarks()]
 
     def _on_lines(self, rows: list[dict[str, Any]]) -> Iterator[str]:

@@ -61,6 +61,8 @@ FORMATS = WITH_HOST | {
     "no ident": f"WHO - {REST}",
     "no dashes": f"WHO {REST}",
     "a user named like an address": f"WHO - 203.0.113.66 x {REST}",
+    "a user named like a line": f"WHO - x| 203.0.113.66 - - {REST}",
+    "a byte order mark on each line": f"\ufeffWHO - - {REST}\r",
     "header after the peer": f"10.0.0.9 (WHO) - - {REST}",
     "header before the peer": f"WHO 10.0.0.9 - - {REST}",
     "header for the peer": f"203.0.113.66, WHO - - {REST}",
@@ -116,7 +118,10 @@ def test_two_visitors_are_two_clients(log, configure, template, trusted):
     configure(TRUSTED_PROXIES=trusted)
     assert sources(log(template)) == dict.fromkeys(TWO, 1)
     [report] = data("replay", log(template), "--rate", "1/m", "--path", "/a")
-    assert (report["clients"], report["refused"], report["peaks"][0]["max"]) == (2, 0, 1)
+    assert (report["clients"], report["refused"]) == (2, 0)
+    # If every line names an earlier address, there may be one more proxy than the number says.
+    doubted = trusted == 1 and "203.0.113.66, WHO" in template
+    assert [each["max"] for each in report["peaks"]] == ([] if doubted else [1])
 
 
 @each_of(FORMATS)
@@ -178,6 +183,9 @@ def test_the_sites_own_proxy_header_is_used(log, configure):
         ({"TRUSTED_PROXIES": 0}, f'10.0.0.9 - - {REST} "WHO"', "check TRUSTED_PROXIES"),
         ({"TRUSTED_PROXIES": 1}, f"10.0.0.9 - - {REST}", "log X-Forwarded-For"),
         ({"TRUSTED_PROXIES": 1}, f'10.0.0.9 - - {REST} "WHO, 10.0.0.8"', "such as 10.0.0.8"),
+        ({"TRUSTED_PROXIES": 1}, f"localhost - - {REST}", "such as 127.0.0.1"),
+        ({"TRUSTED_PROXIES": 1}, f'203.0.113.9 - - {REST} "WHO"', "another address"),
+        ({"TRUSTED_PROXIES": 2}, f'127.0.0.1 - - {REST} "WHO, 203.0.113.9"', "another address"),
         ({"TRUSTED_PROXIES": 2}, f"WHO - - {REST}", "without X-Forwarded-For"),
         ({"TRUSTED_PROXIES": ["203.0.113.0/24"]}, f"203.0.113.9 - - {REST}", "without X-Forw"),
         ({"TRUSTED_PROXIES": 1, "PROXY_HEADER": "X-Real-IP"}, ALB, "without X-Real-Ip"),
@@ -193,9 +201,47 @@ def test_no_limit_is_suggested_from_a_proxys_address(log, configure, given, temp
     assert "peak rates" in command("replay", log(template), "--rate", "1/m", "--proxies", "0")
 
 
-def test_an_intranets_many_private_addresses_are_visitors(log):
+def test_many_private_addresses_may_be_routers_unless_there_is_no_proxy(log, configure):
     file = log(f"WHO - - {REST}", visitors=[f"10.0.0.{n}" for n in range(50)])
+    configure(TRUSTED_PROXIES=1)
+    assert data("replay", file, "--rate", "1/m")[0]["peaks"] == []
+    configure(TRUSTED_PROXIES=0)
     assert data("replay", file, "--rate", "1/m")[0]["peaks"][0]["max"] == 1
+
+
+def test_going_one_hop_further_is_said_and_is_doubted_in_a_proxys_log(log, configure):
+    configure(TRUSTED_PROXIES=1)
+    inside = f'10.0.0.9 - - {REST} "WHO"'
+    assert "was believed" in remarks("replay", log(inside), "--rate", "1/m", "--json")
+    file = log(inside, *[f'WHO - - {REST} "-"'] * 9)
+    assert data("replay", file, "--rate", "1/m")[0]["peaks"] == []
+    assert sources(file, "address", "--proxies", "0")["10.0.0.9"] == 2
+
+
+@pytest.mark.parametrize("trusted", [1, ["10.0.0.0/8"]])
+def test_a_visitor_logged_by_name_cannot_forge_an_address(log, configure, trusted):
+    configure(TRUSTED_PROXIES=trusted)
+    assert sources(log(f'dsl.example.net - - {REST} "WHO"')) == {"dsl.example.net": 2}
+
+
+def test_doubt_is_judged_on_the_requests_that_are_replayed(log):
+    inside, outside = f"10.0.0.9 - - {REST}".replace("/a?", "/b?"), f"WHO - - {REST}"
+    options = "--rate", "1/m", "--path"
+    assert data("replay", log(inside, outside, outside), *options, "/b")[0]["peaks"] == []
+    assert data("replay", log(inside, inside, outside), *options, "/a")[0]["peaks"]
+
+
+def test_a_line_that_is_too_long_is_one_unreadable_line(log):
+    long = f"WHO - - {REST}".replace("(x)", "x" * 200_000 + f" 203.0.113.66 - - {REST}")
+    file = log(long, f"WHO - - {REST}")
+    assert sources(file) == dict.fromkeys(TWO, 1)
+    assert "2 lines are unreadable" in command("replay", file, "--by", "address")
+
+
+def test_a_log_saved_as_utf16_is_read(log):
+    file = log(f"WHO - - {REST}")
+    file.write_text(file.read_text(), "utf-16", newline="\r\n")
+    assert sources(file) == dict.fromkeys(TWO, 1)
 
 
 def test_a_header_that_was_not_believed_is_mentioned_and_proxies_overrules(log, configure):

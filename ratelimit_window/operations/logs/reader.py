@@ -1,11 +1,11 @@
 """From log files to requests, with a count of what was left out."""
 
+import codecs
 import gzip
 import io
 import itertools
 import zlib
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import TypeAlias
 from urllib.parse import unquote
 
@@ -33,7 +33,15 @@ class BadLog(Exception):
 
 
 class LogReader:
-    def __init__(self, visitors: Visitors, given: Format | None, skip_static: bool) -> None:
+    def __init__(
+        self,
+        visitors: Visitors,
+        given: Format | None,
+        wanted: Callable[[str], bool] | None,
+        skip_static: bool,
+    ) -> None:
+        """`wanted` takes a path. Only the lines that are kept count towards doubt about clients."""
+        self.wanted = wanted
         self.visitors, self.given, self.skip_static = visitors, given, skip_static
         self.static = 0  # requests under STATIC_URL
         self.lines = 0
@@ -46,7 +54,8 @@ class LogReader:
         """`advance` is told now and then how many more bytes are done."""
         try:
             source = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            text = io.TextIOWrapper(source, "utf-8-sig", "replace")
+            wide = source.peek(2)[:2] == codecs.BOM_UTF16_LE  # as Windows PowerShell saves it
+            text = io.TextIOWrapper(source, "utf-16" if wide else "utf-8", "replace")
             done = 0
 
             def report() -> None:
@@ -55,7 +64,7 @@ class LogReader:
                     advance(file.tell() - done)
                     done = file.tell()
 
-            yield from self._parse(name, iter(partial(text.readline, MAX_LINE), ""), report)
+            yield from self._parse(name, _lines(text), report)
             text.detach()
         except (OSError, EOFError, zlib.error) as error:
             raise BadLog(f"{name}: {error}") from error
@@ -86,8 +95,6 @@ class LogReader:
                 continue
             readable += 1
             second, peer, method, target, status, headers = entry
-            visitor = known.get((peer, headers(forwarding))) or self.visitors.visitor(peer, headers)
-            visitor.requests += 1
             path, _, query = target.partition("?")
             if path[:1] != "/":  # a whole URL, as sent to a proxy
                 path = "/" + path.split("/", 3)[3] if path.count("/") > 2 else ""
@@ -99,6 +106,10 @@ class LogReader:
                     continue
             if has_prefix and path.startswith(prefix):
                 path = path[len(prefix) - 1 :]
+            if self.wanted and not self.wanted(path):
+                continue
+            visitor = known.get((peer, headers(forwarding))) or self.visitors.visitor(peer, headers)
+            visitor.requests += 1
             yield second, visitor.address, method, path, query, status, headers
         self.lines += readable
         self.first_unreadable = self.first_unreadable or first
@@ -114,6 +125,16 @@ class LogReader:
             "For any other, give --log-format."
         )
         return BadLog(message % {"found": found, "example": EXAMPLE})
+
+
+def _lines(text: io.TextIOWrapper) -> Iterator[str]:
+    """A line that is too long is given as its first characters, and so is unreadable."""
+    while line := text.readline(MAX_LINE):
+        if len(line) == MAX_LINE and line[-1] != "\n":
+            while (rest := text.readline(MAX_LINE)) and rest[-1] != "\n":
+                pass
+            line = line[:40] + "…"
+        yield line.removeprefix("\ufeff")  # files that were joined have several
 
 
 def _by_another(formats: list[Format], line: str) -> Entry | None:

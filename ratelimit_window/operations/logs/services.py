@@ -31,6 +31,7 @@ _BALANCER = re.compile(
     rf'(?:[\d-]++ ){{3}}"({QUOTED})" "({QUOTED})"'
 ).match
 _SYSLOG_TIME = re.compile(r"\b(\w\w\w) ([ \d]?\d) (\d\d:\d\d:\d\d)\b").search
+_JSON = json.JSONDecoder().raw_decode
 _WRAPPERS = "log", "MESSAGE", "message", "textPayload"  # Docker, journald and cloud collectors
 _UNITS = 1, 10**3, 10**9  # Caddy can also count milliseconds or nanoseconds
 _REDACTED = "HTTP_AUTHORIZATION", "HTTP_PROXY_AUTHORIZATION", "HTTP_COOKIE"
@@ -84,7 +85,7 @@ class Json:
         if (start := line.find("{")) < 0:
             return None
         try:
-            record = json.JSONDecoder().raw_decode(line, start)[0]
+            record = _JSON(line, start)[0]
             if "RequestMethod" in record:
                 return self._traefik(record)
             if isinstance(record.get("request"), dict):

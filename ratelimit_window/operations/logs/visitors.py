@@ -2,13 +2,13 @@
 
 The settings count proxies from Django, but most logs are written by the nearest proxy, which has
 not yet added its own peer to the header. So a number is tried one lower first. If that leads to
-a private address, the log is the application server's, and the whole number applies.
+a private address, the log is taken for the application server's, and the whole number applies.
+One log cannot be both, so if it has lines of each kind, visitors may have written the last hop.
 """
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from heapq import nlargest
-from operator import attrgetter
 
 from django.utils.translation import gettext
 
@@ -18,7 +18,7 @@ from ...request import proxies
 from ...request.clients import printable
 from .fields import XFF, Headers
 
-_FEW = 10  # a site has few proxies, while an intranet has many visitors with private addresses
+_DOUBTS = "none", "private", "unlogged", "ignored"  # `remarks` says what each means
 _MAX_HEADER = 2000
 _MAX_KNOWN = 65_536
 
@@ -26,7 +26,8 @@ _MAX_KNOWN = 65_536
 @dataclass(slots=True)
 class Visitor:
     address: str
-    doubt: str  # "", "none", "private", "unlogged" or "ignored": see `remarks`
+    doubt: str  # one of _DOUBTS, or ""
+    hop: str  # "nearer" or "further", where a number of proxies can be read either way
     requests: int = 0
 
 
@@ -39,7 +40,7 @@ class Visitors:
             self._settings = replace(self._settings, trusted_proxies=proxies_before)
         self.header = self._settings.proxy_header if self._settings.trusted_proxies else XFF
         self.known: dict[tuple[str, str | None], Visitor] = {}  # by peer and that header
-        self._visitors: dict[tuple[str, str], Visitor] = {}
+        self._visitors: dict[tuple[str, str, str], Visitor] = {}
 
     def visitor(self, peer: str, headers: Headers) -> Visitor:
         """The caller adds to its `requests`. Most lines are answered from `known` instead."""
@@ -55,12 +56,15 @@ class Visitors:
             self.known[key] = visitor
         return visitor
 
-    def has_none(self, lines: int) -> bool:
-        return self._count("none") == lines
+    def has_none(self) -> bool:
+        counts = self._counts()
+        return 0 < counts["none"] == counts["all"]
 
-    def in_doubt(self, lines: int) -> bool:
-        """Is the client of most lines unknown, so that no limit should be drawn from them?"""
-        return 2 * sum(map(self._count, ("none", "private", "unlogged"))) > lines
+    def in_doubt(self) -> bool:
+        """Are the clients too uncertain for a limit to be drawn from them?"""
+        counts = self._counts()
+        doubted = sum(counts[doubt] for doubt in _DOUBTS)
+        return 2 * doubted > counts["all"] or bool(counts["nearer"] and counts["further"])
 
     def remarks(self) -> list[str]:
         none = gettext("Requests with no address, which count as one client: %(count)d.")
@@ -75,39 +79,58 @@ class Visitors:
         )
         ignored = gettext(
             "Requests whose %(header)s names another address than the one used: %(count)d. "
-            "Visitors can forge it. If proxies wrote it, give their number with --proxies."
+            "If proxies wrote it, give their number with --proxies. If visitors did, give "
+            "--proxies %(fewer)d."
         )
+        further = gettext(
+            "Requests whose %(header)s was believed as in the application server's log: %(count)d. "
+            "If so, give --proxies %(trusted)d. In a proxy's log, visitors can forge that entry: "
+            "give --proxies %(fewer)d."
+        )
+        trusted = self._settings.trusted_proxies
+        trusted = trusted if isinstance(trusted, int) else 0
+        private_ones = (each for each in self._visitors.values() if each.doubt == "private")
         values = {
             "header": self.header.removeprefix("HTTP_").replace("_", "-").title(),
-            "address": "".join(each.address for each in self._with("private")[:1]),
+            "address": next((each.address for each in private_ones if each.requests), ""),
+            "trusted": trusted,
+            "fewer": max(trusted - 1, 0),
         }
-        said = {"none": none, "private": private, "unlogged": unlogged, "ignored": ignored}
-        counts = {doubt: self._count(doubt) for doubt in said}
-        return [said[doubt] % {**values, "count": n} for doubt, n in counts.items() if n]
+        said = dict(zip(_DOUBTS, (none, private, unlogged, ignored), strict=True), further=further)
+        counts = self._counts()
+        return [said[kind] % {**values, "count": counts[kind]} for kind in said if counts[kind]]
 
-    def _count(self, doubt: str) -> int:
-        return sum(each.requests for each in self._with(doubt))
+    def _counts(self) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for each in self._visitors.values():
+            for kind in "all", each.doubt, each.hop:
+                counts[kind] += each.requests
+        return counts
 
-    def _with(self, doubt: str) -> list[Visitor]:
-        found = [each for each in self._visitors.values() if each.doubt == doubt]
-        return nlargest(_FEW, found, attrgetter("requests")) if doubt == "private" else found
-
-    def _find(self, peer: str, forwarded: str | None, header: str) -> tuple[str, str]:
-        """The address, and the kind of doubt about it."""
+    def _find(self, peer: str, forwarded: str | None, header: str) -> tuple[str, str, str]:
+        """The fields of a Visitor."""
         settings, sent = self._settings, None if forwarded in ("", "-") else forwarded
         if header != settings.proxy_header:
             settings = replace(settings, proxy_header=header)
         trusted, appended = settings.trusted_proxies, header in (XFF, "HTTP_FORWARDED")
-        text = proxies.pick(peer if parse_address(peer) else "", sent, settings) or peer
-        if sent and trusted and isinstance(trusted, int) and appended and not self._given:
-            nearer = proxies.pick(peer, sent, _one_fewer(header, trusted))
-            if (found := parse_address(nearer)) and not is_private(found):
-                text = nearer
-        if not (address := parse_address(text)):
-            if text == peer and peer.strip("-") and not peer.startswith(("unix:", "@")):
-                return printable(peer[:100]), ""  # a host name, where the server looks them up
-            return UNKNOWN, "none"
-        return format_address(address), self._doubt(address, forwarded, sent, appended)
+        if peer == "localhost":
+            peer = "127.0.0.1"
+        elif not peer.strip("-") or peer.startswith(("unix:", "@")):
+            peer = ""
+        elif not parse_address(peer) and not (self._given and trusted and sent):
+            # The server looks names up, and a name does not show whether this is a proxy.
+            doubt = "ignored" if sent and not self._given else ""
+            return printable(peer[:100]), doubt, ""
+        address, hop = parse_address(proxies.pick(peer, sent, settings)), ""
+        if forwarded is not None and trusted and isinstance(trusted, int) and not self._given:
+            nearer = parse_address(proxies.pick(peer, sent, _one_fewer(header, trusted)))
+            if nearer and not is_private(nearer) and (appended or not sent):
+                address, hop = nearer, "nearer"
+            elif nearer and nearer != address:
+                hop = "further"
+        if not address:
+            return UNKNOWN, "none", hop
+        return format_address(address), self._doubt(address, forwarded, sent, appended), hop
 
     def _doubt(self, address: bytes, logged: str | None, sent: str | None, appended: bool) -> str:
         trusted = self._settings.trusted_proxies

@@ -1,6 +1,6 @@
 """Logged requests, in the shape that rules and keys read."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
 
 from django.core.exceptions import SuspiciousOperation
@@ -8,7 +8,6 @@ from django.http import HttpRequest, QueryDict
 
 from ...core.paths import PathPattern
 from ...request import routes, spellings
-from ..logs.reader import Line
 
 
 class LoggedRequest(HttpRequest):
@@ -38,8 +37,8 @@ class LoggedRequest(HttpRequest):
                 self.META[name] = value
 
 
-def to_path(lines: Iterable[Line], pattern: PathPattern) -> Iterator[Line]:
-    """The lines that a rule with this path would match."""
+def covered_by(pattern: PathPattern) -> Callable[[str], bool]:
+    """Would a rule with this pattern match a path?"""
     resolver = routes.root()
 
     @lru_cache(4096)
@@ -48,4 +47,4 @@ def to_path(lines: Iterable[Line], pattern: PathPattern) -> Iterator[Line]:
             pattern.matches(each.path) for each in spellings.of_path(resolver, path)[1:]
         )
 
-    return (line for line in lines if covered(line[3]))
+    return covered
