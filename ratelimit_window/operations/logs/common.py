@@ -20,10 +20,9 @@ _MAX_HEAD = 1000
 _FIELDS = r'\[(\d\d/[^\]]{23,34}+)\] "(@)" (\d\d\d|-)(?!\S)(?: [\d-]++ "(@)" "(@)"(?: "(@)")?)?'
 _ESCAPED = re.compile(_FIELDS.replace("@", QUOTED)).search
 _PLAIN = re.compile(_FIELDS.replace("@", '[^"]*+')).search  # twice as quick
+_ADDRESS = r"\d++\.[\d.]{5,}+|[\da-f:]{0,37}::[\da-f:.]{0,45}+|(?:\w++:){7}\w++"
 # Any visitor can send a user's name, so nothing after the first address and its dash is believed.
-_USUAL_HEAD = re.compile(
-    r"(?:.*?[:|] )??(\d++\.[\d.]{5,}+|[\da-f:]*::[\da-f:.]*+|(?:\w++:){7}\w++) - "
-).match
+_USUAL_HEAD = re.compile(rf"(?:.*?[:|] )??({_ADDRESS}) - ").match
 _HOST_NAME = re.compile(r"localhost|[\w-]+(\.[\w-]+)*\.[a-zA-Z]+")
 _OPENS = {'"': '"', ")": "("}
 
