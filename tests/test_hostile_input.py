@@ -20,7 +20,9 @@ from ratelimit_window.core.addresses import address_client, parse_address, parse
 from ratelimit_window.core.errors import ParseError
 from ratelimit_window.core.paths import PathPattern
 from ratelimit_window.core.rates import format_rates, parse_rates
-from ratelimit_window.operations import logs, transfer
+from ratelimit_window.operations import transfer
+from ratelimit_window.operations.logs.reader import EXAMPLE, LogReader
+from ratelimit_window.operations.logs.visitors import Visitors
 from ratelimit_window.request import clients, proxies
 from ratelimit_window.rules.rule import FIELDS
 from tests.support.calls import ok
@@ -208,12 +210,11 @@ def test_any_rule_file_round_trips_or_is_rejected(rule, override):
 )
 @example('a - - [31/Jan/2030:18:00:00 +0100] "' + "\\" * 1_000_000)
 def test_any_log_gives_only_well_formed_lines(text):
-    content = f"{logs.EXAMPLE}\n{text}".encode(errors="surrogatepass")
-    lines = list(
-        logs.LogReader().read("log", io.BufferedReader(io.BytesIO(content)), lambda step: None)
-    )
-    assert lines[0][1][0] == "192.0.2.7"
-    for second, (address, _), request_line, _ in lines:
+    content = f"{EXAMPLE}\n{text}".encode(errors="surrogatepass")
+    reader = LogReader(Visitors(None), None, None, False)
+    lines = list(reader.read("log", io.BufferedReader(io.BytesIO(content)), lambda step: None))
+    assert lines[0][1] == "192.0.2.7"
+    for second, address, _, path, *_ in lines:
         assert 0 < second < 2**32
         assert address.isprintable()
-        assert logs.split_request(request_line)[1][:1] in ("", "/")
+        assert path[:1] in ("", "/")
