@@ -53,6 +53,8 @@ def run(db, monkeypatch):
         for block in blocks(page, "python"):
             if block == METERING:  # it runs in the example site, which has its own tests
                 continue
+            if ", with allauth\n" in block:  # it runs in tests/auth/packages
+                continue
             exec(compile(block, str(page), "exec"), vars(module))
             names = "RATELIMIT_WINDOW", "CACHES", "REST_FRAMEWORK"
             found.append({name: vars(module).pop(name) for name in names if name in vars(module)})
@@ -121,8 +123,8 @@ class TestRecipes:
     def recipes(self, run):
         return run(ROOT / "docs/recipes.md")
 
-    def test_the_login_recipe_limits_by_name_and_by_address(self, recipes, serve, client):
-        serve(*recipes[0].urlpatterns[:2])
+    def test_the_password_recipe_limits_by_name_and_by_address(self, recipes, settings, client):
+        settings.AUTHENTICATION_BACKENDS = recipes[0].AUTHENTICATION_BACKENDS
 
         def guess(name, address):
             form = {"username": name, "password": "wrong"}
@@ -130,7 +132,23 @@ class TestRecipes:
 
         assert [guess("ann", f"192.0.2.{n}") for n in range(6)] == [200] * 5 + [429]
         assert [guess(f"user{n}", "192.0.2.99") for n in range(21)] == [200] * 20 + [429]
-        assert client.post("/accounts/login/", {"username": "ANN"}).status_code == 429
+
+    def test_the_code_recipe_counts_a_users_wrong_codes_over_all_sessions(
+        self, recipes, serve, client
+    ):
+        serve(confirm=recipes[0].confirm_code)
+        user = User.objects.create(username="ann")
+
+        def enter(code):
+            client.logout()
+            client.force_login(user)
+            session = client.session
+            session["code"] = "123456"
+            session.save()
+            return client.post("/confirm/", {"code": code}).status_code
+
+        assert [enter("123456") for _ in range(6)] == [200] * 6
+        assert [enter("000000") for _ in range(5)] + [enter("123456")] == [400] * 5 + [429]
 
     def test_the_password_reset_and_export_recipes_refuse_past_their_quota(
         self, recipes, serve, client
@@ -145,7 +163,7 @@ class TestRecipes:
         assert statuses("/done/?rows=20000", 3) == [200, 200, 429]
 
     def test_the_plans_recipe_gives_each_group_its_quota(self, recipes, settings, serve, client):
-        settings.RATELIMIT_WINDOW = recipes[1][2]["RATELIMIT_WINDOW"]
+        settings.RATELIMIT_WINDOW = recipes[1][3]["RATELIMIT_WINDOW"]
         serve(api=api(RuleThrottle))
         plans = [Group.objects.create(name=name) for name in ("pro", "enterprise")]
         for name, count in ("free", 0), ("pro", 1), ("both", 2), ("ann", 1):

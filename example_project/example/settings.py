@@ -31,6 +31,10 @@ MIDDLEWARE = [
     "ratelimit_window.middleware.RateLimitMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
 ]
+AUTHENTICATION_BACKENDS = [
+    "ratelimit_window.auth.LoginGuard",
+    "django.contrib.auth.backends.ModelBackend",
+]
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",

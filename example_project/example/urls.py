@@ -1,5 +1,5 @@
 from django.contrib import admin
-from django.contrib.auth.views import LogoutView
+from django.contrib.auth.views import LoginView, LogoutView
 from django.contrib.staticfiles.urls import staticfiles_urlpatterns
 from django.urls import path
 
@@ -15,7 +15,7 @@ urlpatterns = [
     path("sms/", views.send_code),
     path("chat/", metering.chat),
     path("usage/", metering.usage_page),
-    path("login/", views.login, name="login"),
+    path("login/", LoginView.as_view(template_name="login.html"), name="login"),
     path("logout/", LogoutView.as_view(), name="logout"),
     path("admin/", admin.site.urls),
     *staticfiles_urlpatterns(),

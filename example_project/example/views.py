@@ -1,6 +1,5 @@
 from itertools import product
 
-from django.contrib.auth.views import LoginView
 from django.http import JsonResponse
 from django.shortcuts import render
 
@@ -54,8 +53,3 @@ def send_code(request):
     decision = sms.hit(request.GET.get("phone", "555-0100"))
     answer = {"sent": bool(decision), "remaining": decision.remaining, "wait": decision.retry_after}
     return JsonResponse(answer)
-
-
-login = ratelimit("5/15m", key="post:username", method="POST", count="failed_logins", name="login")(
-    LoginView.as_view(template_name="login.html")
-)

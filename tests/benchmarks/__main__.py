@@ -12,6 +12,7 @@ PARTS = {
     "redis-layers": ["layers", "redis"],
     "local-waiting": ["waiting", "local"],
     "redis-waiting": ["waiting", "redis"],
+    "logins": ["logins"],
     "scale": ["scale"],
     "conditions": ["conditions"],
     "http": ["http"],

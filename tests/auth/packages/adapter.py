@@ -1,0 +1,3 @@
+from .docs import recipe
+
+AccountAdapter = recipe("With allauth")["AccountAdapter"]
