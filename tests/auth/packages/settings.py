@@ -34,3 +34,4 @@ ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_LOGIN_BY_CODE_ENABLED = True
 ACCOUNT_LOGIN_METHODS = {"username", "email"}
 TWO_FACTOR_PATCH_ADMIN = False
+REST_FRAMEWORK = {"DEFAULT_THROTTLE_CLASSES": ["ratelimit_window.contrib.drf.RuleThrottle"]}
