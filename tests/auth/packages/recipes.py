@@ -47,11 +47,11 @@ class TestMails:
     def test_json_under_another_content_type_sends_no_more(
         self, follow, mailoutbox, heading, page, api, by_address
     ):
-        follow(heading, page, api)
+        assert follow(heading, page, api)(visitor(), email="kim@example.com")
         body = json.dumps({"email": "kim@example.com"})
         for _ in range(6):
             visitor().post(f"/_allauth/app/v1/{api}", body, "text/plain")
-        assert len(mailoutbox) <= 3
+        assert len(mailoutbox) == 3
 
     def test_an_address_is_limited_over_all_recipients(
         self, follow, heading, page, api, by_address
