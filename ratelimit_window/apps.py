@@ -1,7 +1,7 @@
 from importlib import import_module
 from importlib.util import find_spec
 
-from django.apps import AppConfig
+from django.apps import AppConfig, apps
 from django.utils.translation import gettext_lazy as _
 
 
@@ -11,14 +11,19 @@ class RateLimitConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from . import checks  # noqa: F401 - registers them
+        from . import checks, conf  # noqa: F401 - registers the checks
+        from .auth import passwords
         from .engine import drf
         from .groups import follow_renamed_groups
         from .records import follow_rule_names
 
         follow_renamed_groups()
         follow_rule_names()
+        if apps.is_installed("django.contrib.auth"):
+            passwords.follow_changes()
         if find_spec("rest_framework"):
             # A default throttle is imported while the framework's view class is still being made.
             import_module("rest_framework.views")
             drf.install()
+        if find_spec("ninja") and conf.guard_position() is not None:
+            import_module("ratelimit_window.contrib.ninja")  # so that a refusal finds its API

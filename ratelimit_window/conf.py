@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from functools import cache
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.encoding import force_bytes
@@ -17,12 +18,20 @@ from django.utils.module_loading import import_string
 from django.utils.translation import gettext_lazy as _
 
 from .core.addresses import NetworkMap, parse_networks
+from .core.rates import parse_rates
 from .validation import check_name, choose, for_field, invalid, reraise
 
 SETTING = "RATELIMIT_WINDOW"
 MIDDLEWARE = "ratelimit_window.middleware.RateLimitMiddleware"
+GUARD = "ratelimit_window.auth.LoginGuard"
 STORE_ERROR_POLICIES = ("local", "allow", "deny")
 MAX_HOPS = 20
+
+
+class LoginRates(NamedTuple):
+    account: str | None = "5/15m"
+    address: str | None = "20/15m"
+    device: str | None = "5/15m"
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,7 @@ class Conf:
     local_dir: str | None = None
     local_counters: int = 1_000_000
     traffic: bool = True
+    login_rates: LoginRates = LoginRates()
 
 
 @cache
@@ -99,7 +109,18 @@ def server_trusts_everyone() -> bool:
 
 def middleware_position(path: str = MIDDLEWARE) -> int | None:
     """The index in MIDDLEWARE of a middleware or its subclass."""
-    for position, entry in enumerate(settings.MIDDLEWARE):
+    return _position(path, settings.MIDDLEWARE)
+
+
+def guard_position() -> int | None:
+    """The index in AUTHENTICATION_BACKENDS of the login guard or its subclass."""
+    if not apps.is_installed("django.contrib.auth"):  # the default back end would not import
+        return None
+    return _position("ratelimit_window.auth.backend.LoginGuard", settings.AUTHENTICATION_BACKENDS)
+
+
+def _position(path: str, entries: Sequence[str]) -> int | None:
+    for position, entry in enumerate(entries):
         try:
             bases = getattr(import_string(entry), "__mro__", ())
         except ImportError:  # Django says so itself, when the server starts
@@ -158,6 +179,17 @@ def _headers(value: object) -> str | None:
     return None if choice == "none" else choice
 
 
+def _login_rates(value: Any) -> LoginRates:
+    rates = {}
+    for name, rate in _expect(value, Mapping, "a dict").items():
+        check_name(name, LoginRates._fields)
+        with for_field(name):
+            if rate is not None:
+                parse_rates(rate)
+        rates[name] = rate
+    return LoginRates(**rates)
+
+
 _PARSERS: dict[str, Callable[[Any], object]] = {
     "STORE": lambda v: (
         _text(v) if "." in _text(v) else choose(v, ("auto", "local", "cache", "database"))
@@ -175,4 +207,5 @@ _PARSERS: dict[str, Callable[[Any], object]] = {
     "LOCAL_DIR": lambda value: value and os.fspath(_expect(value, str | os.PathLike, "a path")),
     "LOCAL_COUNTERS": lambda value: _between(value, int, 1, 10_000_000),
     "TRAFFIC": _switch,
+    "LOGIN_RATES": _login_rates,
 }

@@ -1,6 +1,6 @@
 """Applies the rules from the settings and the admin to every request, 404s too.
 
-It also takes the samples for the traffic summary.
+It also takes the samples for the traffic summary, and does the login guard's work on responses.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,6 +9,8 @@ from typing import Any
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
 from django.http import HttpRequest
 
+from . import conf
+from .auth import visits
 from .engine import deferred, process, responses
 from .engine.decision import Decision
 from .engine.layer import Layer
@@ -27,8 +29,10 @@ class RateLimitMiddleware:
 
     def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
         settings_rules()  # a typo stops the server from starting, instead of failing requests
-        self.get_response = get_response
         self._awaited = iscoroutinefunction(get_response)
+        if conf.guard_position() is not None:
+            get_response = (visits.aaround if self._awaited else visits.around)(get_response)
+        self.get_response = get_response
         if self._awaited:
             markcoroutinefunction(self)
 

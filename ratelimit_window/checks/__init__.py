@@ -19,7 +19,7 @@ from ..limits.registry import limits_in_code
 from ..rules.ruleset import settings_rules
 from ..stores.choice import cache_kind, store_class
 from ..validation import for_field, reraise
-from . import cache, database, proxies, redis, views  # noqa: F401 - registers their checks
+from . import cache, database, logins, proxies, redis, views  # noqa: F401 - registers their checks
 
 _AUTHENTICATION = "django.contrib.auth.middleware.AuthenticationMiddleware"
 _DJANGO_RATELIMIT = {
@@ -47,6 +47,7 @@ def check_setup(**kwargs: Any) -> list[CheckMessage]:
         *_store(),
         *_limits(),
         *_middleware(),
+        *logins.check(),
         *views.check(middleware_position() is not None),
         *_old_settings(),
     ]

@@ -47,7 +47,7 @@ def refusal(request: Any, decision: Decision) -> HttpResponseBase:
         language = getattr(request, "LANGUAGE_CODE", None)
         body = _problem(status, retry_after, violated(decision), language)
         response = HttpResponse(body, "application/problem+json", status)
-    _mark(response, retry_after)
+    mark(response, retry_after)
     return response
 
 
@@ -64,10 +64,10 @@ def finish(layer: Layer, response: Any) -> None:
     if decision.refused:  # and not only by another package's throttle
         reporting.announce(layer.request, decision)
         theirs = response.headers.get("Retry-After", "")
-        _mark(response, max(outcome(decision)[1] or 0, int(theirs) if theirs.isdecimal() else 0))
+        mark(response, max(outcome(decision)[1] or 0, int(theirs) if theirs.isdecimal() else 0))
 
 
-def _mark(response: Any, retry_after: int | None) -> None:
+def mark(response: Any, retry_after: int | None) -> None:
     """What every refusal carries, whoever made its body."""
     fields = response.headers._store
     fields["cache-control"] = "Cache-Control", "no-store"

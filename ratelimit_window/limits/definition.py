@@ -59,6 +59,7 @@ class Definition:
     """Takes the decorator's arguments. Call `named` to get a usable limit."""
 
     unavoidable = False  # True if every request to the view passes through this limit.
+    advertised = True  # False keeps it out of the quota headers.
     standalone = False  # True for a `Limit`, whose rate function takes any client.
     path = ""  # The view's dotted path, for a limit that is named after its view.
     serial = 0  # The order in which unnamed limits were put on their functions.
@@ -140,7 +141,7 @@ class Definition:
     def windows_for(self, rates: tuple[Rate, ...], mode: str) -> tuple[Window, ...]:
         """Equal limits get the same objects, because cached refusals are found by identity."""
         # Headers about a submitted username would show that person's activity to anyone.
-        advertised = self.key.kinds.isdisjoint(SUBMITTED)
+        advertised = self.advertised and self.key.kinds.isdisjoint(SUBMITTED)
         options = self.ban, self.block, advertised, self.on_store_error, self.counts
         windows = _windows(self.name, rates, mode, *options)
         for window in windows:

@@ -31,7 +31,7 @@ _SIZES = re.compile(r"/?(\d{1,2})(?:\s*/\s*(\d{1,2}))?")
 
 
 class Part(NamedTuple):
-    kind: str  # ip, network, agent, user, global, header, cookie, get, post, url or callable
+    kind: str  # a word of _PLAIN or _NAMED, or network, account or callable
     text: str
     read: Reader
     function: object = None
@@ -47,6 +47,10 @@ class Part(NamedTuple):
         return network_of(address, *self.sizes) if length >= self.sizes[len(address) > 4] else ""
 
 
+# The name given with a password. Only the login guard knows it, so no site can write this key.
+ACCOUNT = Part("account", "account", proxies.client)
+
+
 class Key:
     def __init__(self, value: object, reveal: bool = False) -> None:
         if isinstance(value, str):
@@ -55,7 +59,7 @@ class Key:
         if not 0 < len(given) <= MAX_PARTS:
             raise invalid(_("A key has from 1 to %(most)d parts."), most=MAX_PARTS)
         self.reveal = reveal
-        self.parts = [_parse(part, reveal) for part in given]
+        self.parts = [part if part is ACCOUNT else _parse(part, reveal) for part in given]
         self.kinds = frozenset(part.kind for part in self.parts)
         self.takes_values = self.parts[0].function is any_value
         self.client: Reader = self.parts[0].read if len(self.parts) == 1 else self._combined

@@ -11,7 +11,7 @@ from django.conf import settings
 from django.urls import URLResolver, get_resolver, get_urlconf
 
 from ..request import routes
-from . import views
+from . import logins, views
 from .definition import Definition
 from .keys import Key
 
@@ -38,8 +38,11 @@ def add(limit: Definition) -> None:
 
 
 def limits_in_code() -> dict[str, Definition]:
-    """By name: those on the URLconf's views, and any other in a module imported so far."""
-    return {each.name: each for each in every_limit()}
+    """By name: those on the URLconf's views, and any other in a module imported so far.
+
+    The login guard's are among them.
+    """
+    return {each.name: each for each in (*every_limit(), *logins.listed())}
 
 
 def every_limit() -> list[Definition]:

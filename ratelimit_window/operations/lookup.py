@@ -13,6 +13,7 @@ from django.db import Error as DatabaseError
 from django.utils.translation import gettext_lazy as _
 
 from ..core.addresses import network_of
+from ..limits import logins
 from ..limits.keys import SUBMITTED, WITHOUT_VALUES, Key, Part
 from ..request import agents, clients
 from ..validation import invalid
@@ -134,6 +135,8 @@ def usernames(some_clients: list[str]) -> dict[str, str]:
 def _one(parts: list[Part], text: str, reveal: bool, known: Sequence[str]) -> str:
     kinds = {part.kind for part in parts}
     values = kinds - WITHOUT_VALUES
+    if "account" in kinds:
+        return text if clients.DIGEST.fullmatch(text) else clients.of_account(text)
     if text.startswith(clients.USER) and kinds & {"user", "callable"}:
         return next(iter(usernames([text])), None) or _user(text.removeprefix(clients.USER))
     if kinds & {"user", "callable"} and (found := instances.find(text, known, reveal)):
@@ -203,7 +206,13 @@ def _user(name: str) -> str:
 
 def _values(text: str) -> set[str]:
     spellings = text, clients.normalise(text), clients.normalise_argument(text)
-    return {clients.of_value(value, reveal) for value in spellings for reveal in (True, False)}
+    found = {clients.of_value(value, reveal) for value in spellings for reveal in (True, False)}
+    return found | _accounts(text)
+
+
+def _accounts(*names: object) -> set[str]:
+    """The login guard's clients for these names."""
+    return {clients.of_account(str(name)) for name in names if name and logins.listed()}
 
 
 def _meanings(text: str) -> set[str]:
@@ -223,6 +232,7 @@ def _meanings(text: str) -> set[str]:
     found |= {agent, agent.lower()}
     if user := find_user(text.removeprefix(clients.USER)):
         found.add(clients.of_user(user.pk))
+        found |= _accounts(getattr(user, getattr(user, "EMAIL_FIELD", "email"), ""))
     else:
         found.add(clients.of_user(text))
     return found

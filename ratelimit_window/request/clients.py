@@ -42,7 +42,13 @@ INSTANCE = re.compile(r"([^\W\d]\w*\.[^\W\d]\w*):(#[0-9a-f]{20}|[^\s,#*?\[\]{}\\
 _LABEL = re.compile(f"^({REVEALED}|{AGENT})")
 _CUT = "~"
 _CUT_END = _CUT + "[0-9a-f]{20}"
-_MAX_NORMALISED = 1000  # Unicode normalisation is quadratic at worst
+MAX_NORMALISED = 1000  # Unicode normalisation is quadratic at worst
+_IGNORED = frozenset({"Mn", "Me", "Cc", "Cf"})  # accents, and control and format characters
+# Letters that Unicode does not decompose, but that collations take for plain ones.
+_PLAIN_LETTERS = str.maketrans(
+    {"ø": "o", "đ": "d", "ð": "d", "ł": "l", "ħ": "h", "æ": "ae", "œ": "oe"}
+    | {chr(katakana): chr(katakana - 0x60) for katakana in range(0x30A1, 0x30F7)}
+)
 _UNSAFE = re.compile(r"[^\w!$&'()+./:;<=>@^`|\"-]")
 
 
@@ -94,6 +100,19 @@ def of_value(value: str, reveal: bool) -> str:
     return _labelled(REVEALED, value) if reveal else SECRET + _digest(value)
 
 
+def of_account(name: str) -> str:
+    """One client for all that a database may take as the same name.
+
+    MySQL's collations ignore accents and invisible characters as well as letter case.
+    """
+    name = name[:MAX_NORMALISED]
+    if not (name.isascii() and name.isprintable()):
+        name = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", name).upper().casefold())
+        name = "".join(each for each in name if unicodedata.category(each) not in _IGNORED)
+        name = name.translate(_PLAIN_LETTERS)
+    return SECRET + _digest("account:" + normalise_argument("".join(name.split())))
+
+
 def combine(parts: list[str]) -> str:
     whole = SEPARATOR.join(parts)
     return _shorten(whole, whole)
@@ -102,7 +121,7 @@ def combine(parts: list[str]) -> str:
 def normalise(value: str) -> str:
     """One spelling for all that a login form would take as the same name."""
     value = " ".join(value.split())
-    if len(value) <= _MAX_NORMALISED and not value.isascii():
+    if len(value) <= MAX_NORMALISED and not value.isascii():
         value = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", value).casefold())
         value = " ".join(value.split())
     return value.casefold()
@@ -111,7 +130,7 @@ def normalise(value: str) -> str:
 def normalise_argument(value: str) -> str:
     """One spelling for all that a lookup would take as the same URL argument: 7 for 007."""
     value = normalise(value)
-    for kind in (UUID, int) if len(value) <= _MAX_NORMALISED else ():
+    for kind in (UUID, int) if len(value) <= MAX_NORMALISED else ():
         with contextlib.suppress(ValueError):
             return str(kind(value))
     return value

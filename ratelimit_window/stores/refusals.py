@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from ..core import clock
 from ..core.windows import Charge, Verdict
+from .base import RUNNING
 
 # In milliseconds. Under a second, so that a reset made elsewhere is obeyed within one.
 REMEMBER_FOR = 900
@@ -45,6 +46,9 @@ class Refusals:
         full = [(c, v) for c, v in zip(charges, verdicts, strict=True) if v[1] and c[0].enforced]
         # A place may be freed at any moment, by any worker.
         if not full or any(window.at_once for (window, _, _), _ in full):
+            return
+        # So may the charge of a request that is still to be judged.
+        if any(v[0] and c[1].startswith(RUNNING) for c, v in zip(charges, verdicts, strict=True)):
             return
         if max(len(self.answers), len(self._by_counter), len(self._repeats)) >= MAX_REMEMBERED:
             self.clear()
