@@ -36,6 +36,13 @@ def test_the_site_passes_the_checks():
     assert checks.run_checks(tags=["ratelimit"]) == []
 
 
+def test_the_check_on_allauths_own_limit_points_to_the_adapter(settings):
+    """Turning `login_failed` off would also leave the codes of allauth.mfa without a limit."""
+    settings.ACCOUNT_ADAPTER = "allauth.account.adapter.DefaultAccountAdapter"
+    [warning] = checks.run_checks(tags=["ratelimit"])
+    assert ("pre_authenticate" in warning.hint, "None" in warning.hint) == (True, False)
+
+
 @each_way
 @pytest.mark.parametrize("name", ["kim", "nobody"])
 def test_the_sixth_guess_is_refused_whether_or_not_the_account_exists(way, name):
@@ -106,8 +113,7 @@ class TestRefusals:
 
     @pytest.mark.parametrize("way", [ways.headless_app, ways.headless_browser])
     def test_headless_allauth_answers_in_its_own_format(self, way):
-        body = way(visitor(), "kim", "right").json()
-        assert (body["status"], body["errors"][0]["code"]) == (429, "too_many_login_attempts")
+        assert way(visitor(), "kim", "right").json() == {"status": 429}
 
     def test_the_token_endpoint_answers_in_the_format_of_oauth(self):
         assert set(ways.oauth(visitor(), "kim", "right").json()) == {"error", "error_description"}
@@ -155,6 +161,7 @@ class TestTheOwner:
         attack("kim@example.com")
         assert owner.post("/accounts/reauthenticate/", {"password": "right"}).status_code == 302
 
+    @pytest.mark.django_db(transaction=True)  # a new password takes effect at the commit
     def test_gets_in_on_a_new_browser_by_resetting_the_password(self, mailoutbox):
         attack()
         owner = visitor()
