@@ -88,11 +88,11 @@ def _belongs_to(user: Any, name: str) -> bool:
     """Stricter than the account's spelling, since "KIM" and "kím" may be other people."""
     if name == str(user.get_username()):
         return True
-    if name.lower() != email_of(user).lower():
+    if name.lower() not in (str(user.get_username()).lower(), email_of(user).lower()):
         return False
     columns = {field.name for field in user._meta.concrete_fields if not field.is_relation}
     fields = {user.USERNAME_FIELD, user.get_email_field_name()}
-    if not fields <= columns:  # then nothing shows that the address is this user's alone
+    if not fields <= columns:  # then nothing shows that the name is this user's alone
         return False
     same = Q(*((f"{field}__iexact", name) for field in fields), _connector=Q.OR)
     return not get_user_model()._default_manager.filter(same).exclude(pk=user.pk).exists()

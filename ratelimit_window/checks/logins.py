@@ -7,6 +7,7 @@ from django.apps import apps
 from django.conf import settings
 from django.core.checks import CheckMessage, Error
 from django.core.checks import Warning as Caution
+from django.utils.module_loading import import_string
 
 from .. import conf
 
@@ -41,11 +42,17 @@ def check() -> Iterator[CheckMessage]:
             hint=f"Add {conf.MIDDLEWARE!r} to MIDDLEWARE.",
             id="ratelimit_window.E062",
         )
-    if apps.is_installed("allauth.account"):
-        rates = import_module("allauth.account.app_settings").RATE_LIMITS
-        if "/key" in (rates.get("login_failed") or ""):
-            yield Caution(
-                "allauth's own limit on failed logins still lets a stranger lock an owner out.",
-                hint='Set ACCOUNT_RATE_LIMITS = {"login_failed": None}.',
-                id="ratelimit_window.W060",
-            )
+    if apps.is_installed("allauth.account") and _allauth_locks_accounts():
+        yield Caution(
+            "allauth's own limit on failed logins still lets a stranger lock an owner out.",
+            hint="Give your ACCOUNT_ADAPTER a pre_authenticate method that does nothing. Leave the "
+            "login_failed rate on, since it also limits the codes of allauth.mfa.",
+            id="ratelimit_window.W060",
+        )
+
+
+def _allauth_locks_accounts() -> bool:
+    options = import_module("allauth.account.app_settings")
+    default = import_module("allauth.account.adapter").DefaultAccountAdapter
+    inherited = import_string(options.ADAPTER).pre_authenticate is default.pre_authenticate
+    return inherited and "/key" in (options.RATE_LIMITS.get("login_failed") or "")

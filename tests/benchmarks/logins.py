@@ -14,9 +14,9 @@ from django.urls import path
 
 from tests.support.servers import Redis
 
-from .harness import ROUNDS, address, batch, heading, request, row, start_django
+from .harness import address, batch, heading, request, row, start_django
 
-CALLS = 200
+ROUNDS, CALLS = 11, 100
 APPS = ["django.contrib.auth", "django.contrib.contenttypes"]
 REJECT = "django.contrib.auth.backends.BaseBackend"  # with no query and no hashing
 MEMORY = {
