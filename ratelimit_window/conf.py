@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from hashlib import blake2b
 from pathlib import Path
@@ -48,7 +48,7 @@ class Conf:
     local_dir: str | None = None
     local_counters: int = 1_000_000
     traffic: bool = True
-    login_rates: LoginRates = LoginRates()
+    login_rates: LoginRates = field(default_factory=LoginRates)
 
 
 @cache

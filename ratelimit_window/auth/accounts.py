@@ -20,13 +20,12 @@ _USUAL_FIELDS = "username", "email", "phone"
 def names_in(credentials: Mapping[str, Any]) -> list[str]:
     """All that may name the account, since a back end is free to use any one of them."""
     fields = get_user_model().USERNAME_FIELD, *_USUAL_FIELDS
-    named = [credentials[field] for field in fields if credentials.get(field) not in (None, "")]
-    others = (
+    names = [name for name in map(credentials.get, fields) if name not in (None, "")] or [
         value
         for field, value in credentials.items()
         if field != "password" and isinstance(value, str | int) and not isinstance(value, bool)
-    )
-    return list(dict.fromkeys(filter(None, map(str, named or others))))
+    ]
+    return list(dict.fromkeys(filter(None, map(str, names))))
 
 
 def too_long(names: Sequence[str]) -> bool:

@@ -32,7 +32,7 @@ class Attempt:
     """
 
     def __init__(self, request: Any, names: Sequence[str], in_advance: bool) -> None:
-        self.decision = Decision.of(())
+        self.refusal: Decision | None = None
         self.awaited = False  # a cancellation would cut its check short
         self._limiter = process.ready.get(process.mark[0]) or process.get()
         self._charges = accounts.charges_for(request, names, self._limiter.loader.ruleset)
@@ -44,21 +44,23 @@ class Attempt:
         self._may_fail = [True]
 
     def ask(self) -> float:
-        """Seconds to pause before asking again, or 0 once `decision` stands."""
+        """Seconds to pause before asking again, or 0 once it is admitted or has its `refusal`."""
         if not self._charges:
             return 0
         results = self._hit(peek=not self._in_advance)
         own = results[len(self._running) :]
         if not Decision.of(own).refused:
             self._held.append(results)
+            self._limiter.report(own)
+            return 0
         # Not every store reads its counters in one step, so one look could mislead.
-        elif not (_full_of_failures(results) and _full_of_failures(self._hit(peek=True))):
+        if not (_full_of_failures(results) and _full_of_failures(self._hit(peek=True))):
             if time.monotonic() < self._deadline:
                 return random.uniform(*_PAUSE)
             own = [(c, (v[0], min(v[1], _BUSY_WAIT), v[2], v[3])) for c, v in own]
-        self.decision = Decision.of(own)
-        if self._limiter.report(own):
-            self._may_fail.clear()
+        self.refusal = Decision.of(own)
+        self._limiter.report(own)
+        self._may_fail.clear()
         return 0
 
     def fail(self) -> None:

@@ -1,6 +1,7 @@
 """The authentication back end, and the signals that tell it how an attempt ended."""
 
 import asyncio
+import inspect
 import time
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
@@ -42,6 +43,9 @@ class LoginGuard:
             pause = attempt.ask()
         _enforce(request, names, attempt)
 
+    # Django inspects each back end on every attempt, which takes longer than our own work.
+    authenticate.__signature__ = inspect.signature(authenticate)  # type: ignore[attr-defined]
+
     @sensitive_variables()
     async def aauthenticate(self, request: Any, **credentials: Any) -> None:
         if (names := _names(request, credentials)) is None:
@@ -50,7 +54,7 @@ class LoginGuard:
         while pause:
             await asyncio.sleep(pause)
             pause = await sync_to_async(attempt.ask)()
-        if attempt.decision.refused:  # a site's receivers may use the ORM
+        if attempt.refusal is not None:  # a site's receivers may use the ORM
             await sync_to_async(_enforce)(request, names, attempt)
         attempt.awaited = True
         _enforce(request, names, attempt)
@@ -100,8 +104,7 @@ def _begin(request: Any, names: Sequence[str]) -> tuple[Attempt, float]:
 
 
 def _enforce(request: Any, names: Sequence[str], attempt: Attempt) -> None:
-    decision = attempt.decision
-    if decision.refused:
+    if (decision := attempt.refusal) is not None:
         in_drf = "view" in (getattr(request, "parser_context", None) or ())
         if visit := visits.current():
             visit.refusal, visit.raised = decision, in_drf

@@ -86,9 +86,11 @@ def _verified(user: Any, proof: str) -> str:
 
 def _belongs_to(user: Any, name: str) -> bool:
     """Stricter than the account's spelling, since "KIM" and "kím" may be other people."""
-    if name == str(user.get_username()):
+    username, email = str(user.get_username()), email_of(user).lower()
+    # Anyone can take another's e-mail address as a username.
+    if name == username and ("@" not in name or name.lower() == email):
         return True
-    if name.lower() not in (str(user.get_username()).lower(), email_of(user).lower()):
+    if name.lower() not in (username.lower(), email):
         return False
     columns = {field.name for field in user._meta.concrete_fields if not field.is_relation}
     fields = {user.USERNAME_FIELD, user.get_email_field_name()}

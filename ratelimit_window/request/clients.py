@@ -130,9 +130,13 @@ def normalise(value: str) -> str:
 def normalise_argument(value: str) -> str:
     """One spelling for all that a lookup would take as the same URL argument: 7 for 007."""
     value = normalise(value)
-    for kind in (UUID, int) if len(value) <= MAX_NORMALISED else ():
+    # Most values are neither, and a failed conversion is slow.
+    if 32 <= len(value) <= MAX_NORMALISED:
         with contextlib.suppress(ValueError):
-            return str(kind(value))
+            return str(UUID(value))
+    if value[-1:].isdecimal() and not value[0].isalpha() and len(value) <= MAX_NORMALISED:
+        with contextlib.suppress(ValueError):
+            return str(int(value))
     return value
 
 

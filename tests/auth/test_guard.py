@@ -15,13 +15,14 @@ from django.core import checks
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.test import AsyncClient, Client
+from django.views.debug import ExceptionReporter
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework.authentication import BasicAuthentication
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from ratelimit_window import conf, usage
-from ratelimit_window.auth import aattempts_left, attempts, attempts_left
+from ratelimit_window.auth import aattempts_left, accounts, attempts, attempts_left
 from ratelimit_window.limits.logins import DEVICE_COOKIE
 from ratelimit_window.models import Override
 from ratelimit_window.signals import request_refused
@@ -36,7 +37,7 @@ SPENT = [WRONG] * 5 + [REFUSED]
 class Backend:
     """Needs no database, so threads can share it. It notes each password that it checks."""
 
-    checked = []  # noqa: RUF012
+    checked = []
     during = None
 
     def authenticate(self, request, password=None, **credentials):
@@ -334,13 +335,13 @@ def test_an_outage_follows_on_store_error(checked, settings, configure, policy, 
 def test_an_operator_finds_and_resets_an_account_by_username(kim):
     tries(5, "KÍM")
     tries(5, "kim@example.com")
-    assert command("top", "--client", "kim").count("auth-account") == 2
-    command("reset", "--client", "kim")
+    assert command("show", "kim").count("auth-account") == 2
+    command("reset", "kim")
     assert tries(1) + tries(1, "kim@example.com") == [WRONG] * 2
 
 
 def test_overrides_and_watch_mode_apply(kim):
-    command("override", "auth-account", "--client", "Kim", "--rate", "2/h")
+    command("set", "auth-account", "--client", "Kim", "--rate", "2/h")
     assert tries(3) == SPENT[3:]
     Override.objects.create(limit="auth-account", mode="watch")
     assert tries(3) == [WRONG] * 3
@@ -396,6 +397,7 @@ def test_the_cookie_follows_the_session_cookie_and_holds_five_accounts(db, setti
         ("kím", "", "kim"),
         ("eve", "kim@example.com", "kim@example.com"),
         ("eve", "kim", "kim"),
+        ("kim@example.com", "", "kim@example.com"),
     ],
 )
 def test_a_cookie_is_good_for_no_other_account(kim, name, email, typed):
@@ -500,7 +502,19 @@ def test_changing_ones_password_renews_the_cookie(transactional_db):
         ),
     ],
 )
-def test_check_finds_a_wrong_setup(settings, values, expected):
+def test_check_finds_a_wrong_setup(settings, serve, values, expected):
+    serve()
     for name, value in values.items():
         setattr(settings, name, value)
     assert [each.id[-4:] for each in checks.run_checks(tags=["ratelimit"])] == expected
+
+
+@pytest.mark.parametrize("path", ["/check/", "/acheck/"])
+def test_an_error_report_does_not_show_the_password(checked, monkeypatch, path):
+    monkeypatch.setattr(accounts, "get_user_model", lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError) as caught:
+        ask("hunter2", path)
+    frames = ExceptionReporter(None, caught.type, caught.value, caught.tb).get_traceback_frames()
+    ours = [each for each in frames if "ratelimit_window/auth" in each["filename"]]
+    assert any(each["function"] == "names_in" for each in ours)
+    assert "hunter2" not in repr([dict(each["vars"]).get("credentials") for each in ours])
