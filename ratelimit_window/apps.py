@@ -12,7 +12,7 @@ class RateLimitConfig(AppConfig):
 
     def ready(self) -> None:
         from . import checks, conf  # noqa: F401 - registers the checks
-        from .auth import passwords
+        from .auth import outcomes, passwords
         from .engine import drf
         from .groups import follow_renamed_groups
         from .records import follow_rule_names
@@ -21,6 +21,7 @@ class RateLimitConfig(AppConfig):
         follow_rule_names()
         if apps.is_installed("django.contrib.auth"):
             passwords.follow_changes()
+            outcomes.follow_back_ends()
         if find_spec("rest_framework"):
             # A default throttle is imported while the framework's view class is still being made.
             import_module("rest_framework.views")

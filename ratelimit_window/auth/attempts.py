@@ -74,6 +74,7 @@ class Attempt:
 
     def give_back(self) -> None:
         """Should it turn out to have failed after all, `fail` charges it again."""
+        self.awaited = False
         self._refund(_take(self._held) or ())
 
     def _hit(self, peek: bool) -> Sequence[Result]:

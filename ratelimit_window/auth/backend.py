@@ -1,14 +1,13 @@
-"""The authentication back end, and the signals that tell it how an attempt ended."""
+"""The authentication back end, which begins an attempt or refuses it."""
 
 import asyncio
 import inspect
 import time
 from collections.abc import Mapping, Sequence
-from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 from asgiref.sync import sync_to_async
-from django.contrib.auth.signals import user_logged_in, user_login_failed
+from django.contrib.auth.signals import user_logged_in
 from django.core.exceptions import PermissionDenied
 from django.views.decorators.debug import sensitive_variables
 
@@ -16,15 +15,7 @@ from ..engine import process, reporting, responses
 from ..engine.decision import decide, remaining
 from . import accounts, visits
 from .attempts import Attempt
-
-
-class _Call(NamedTuple):
-    request: Any  # as authenticate() was given it
-    attempt: Attempt
-
-
-# By context and not by request, since one request may check several passwords at once.
-_latest: ContextVar[_Call | None] = ContextVar("ratelimit_attempt", default=None)
+from .outcomes import Call, latest
 
 
 class LoginGuard:
@@ -87,19 +78,19 @@ def _names(request: Any, credentials: Mapping[str, Any]) -> list[str] | None:
     if request is None or "password" not in credentials:
         return None
     if not credentials["password"] or not hasattr(_real(request), "META"):
-        _latest.set(None)  # its failure is not that of an earlier attempt
+        latest.set(None)  # its failure is not that of an earlier attempt
         return None
     return accounts.names_in(credentials)
 
 
 def _begin(request: Any, names: Sequence[str]) -> tuple[Attempt, float]:
     visit = visits.current()
-    _succeeded(visit)
+    if visit and (call := latest.get()) and call.attempt in visit.attempts:
+        call.attempt.give_back()  # a back end that calls authenticate() must not wait for itself
     attempt = Attempt(_real(request), names, in_advance=visit is not None)
-    _latest.set(_Call(request, attempt))
+    latest.set(Call(request, attempt))
     if visit:
         visit.attempts += (attempt,)
-        visit.request._ratelimit_authenticated = attempt.give_back  # see engine/drf.py
     return attempt, attempt.ask()
 
 
@@ -115,25 +106,11 @@ def _enforce(request: Any, names: Sequence[str], attempt: Attempt) -> None:
         raise PermissionDenied
 
 
-def _succeeded(visit: visits.Visit | None) -> None:
-    """The latest call has returned, and a failure would have been signalled by now."""
-    if visit and (call := _latest.get()) and call.attempt in visit.attempts:
-        call.attempt.give_back()
-
-
-def _note_failure(request: Any = None, credentials: Any = (), **kwargs: Any) -> None:
-    call = _latest.get()
-    if call and call.request is request and "password" in credentials:
-        call.attempt.fail()
-
-
 def _note_login(user: Any = None, **kwargs: Any) -> None:
     if visit := visits.current():
-        _succeeded(visit)
         visit.refusal = None  # the view has found another way, and its answer stands
         if hasattr(user, "get_email_field_name"):
             visit.signed_in = user
 
 
-user_login_failed.connect(_note_failure)
 user_logged_in.connect(_note_login)

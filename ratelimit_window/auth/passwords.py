@@ -41,11 +41,16 @@ def _note_save(instance: Any, created: bool, using: str, update_fields: Any, **k
 def _changed(user: Any, names: Sequence[str]) -> None:
     if visit := visits.current():
         visit.new_password = user
-    own, limit = process.get(), logins.get().account
+    own, limits, browsers = process.get(), logins.get(), clients.of_user(user.pk)
+    windows = own.loader.ruleset.windows
+    # The old password's cookies may have used up what the account's browsers share.
+    spent = [(window, browsers) for window in windows(limits.address, browsers)]
     for client in {clients.of_account(name) for name in names if name}:
-        for window in own.loader.ruleset.windows(limit, client):
+        for window in windows(limits.account, client):
             # Once in a period, or a look-alike account could clear its victim's without end.
             once = replace(window, quota=1), _CLEARED + client, 1
             if not own.store.hit([once])[0][1]:
-                with contextlib.suppress(StoreError):  # the outage is reported elsewhere
-                    own.store.reset([(window, client)])
+                spent.append((window, client))
+    if spent:
+        with contextlib.suppress(StoreError):  # the outage is reported elsewhere
+            own.store.reset(spent)

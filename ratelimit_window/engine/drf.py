@@ -75,9 +75,6 @@ def _hook_initial(initial: Any) -> Any:
             raise
         finally:
             view._ratelimit_checking = False
-            # A password that the login guard has not seen fail by now was correct.
-            if give_back := getattr(request._request, "_ratelimit_authenticated", None):
-                give_back()
 
     return hooked
 

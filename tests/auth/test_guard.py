@@ -244,9 +244,11 @@ def test_one_request_may_check_many_correct_passwords(checked, serve):
     assert [Client().get("/check/").content for _ in range(3)] == [b"True True"] * 3
 
 
-def test_an_exception_gives_the_charge_back(checked, monkeypatch):
+@pytest.mark.parametrize("path", ["/check/", "/acheck/"])
+def test_a_back_end_that_raises_gives_no_free_guess(checked, monkeypatch, path):
     monkeypatch.setattr(Backend, "during", lambda: 1 / 0)
-    assert [ask(client=Client(raise_request_exception=False)) for _ in range(7)] == [500] * 7
+    client = Client(raise_request_exception=False)
+    assert [ask(path=path, client=client) for _ in range(6)] == [500] * 5 + [429]
 
 
 @pytest.mark.parametrize(
