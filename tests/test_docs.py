@@ -65,9 +65,11 @@ def run(db, monkeypatch):
 
 
 @pages_with("python")
-def test_python_runs_and_its_settings_pass_the_checks(run, page):
-
-    for values in run(page)[1]:
+def test_python_runs_and_its_settings_pass_the_checks(run, settings, page):
+    module, found = run(page)
+    if hasattr(module, "AUTHENTICATION_BACKENDS"):
+        settings.AUTHENTICATION_BACKENDS = module.AUTHENTICATION_BACKENDS
+    for values in found:
         with override_settings(**values):
             assert checks.run_checks(tags=["ratelimit"]) == []
 
@@ -75,6 +77,7 @@ def test_python_runs_and_its_settings_pass_the_checks(run, page):
 @pages_with("console")
 def test_every_command_runs_and_prints_something(db, settings, tmp_path, monkeypatch, page):
     settings.RATELIMIT_WINDOW = API
+    settings.AUTHENTICATION_BACKENDS = [conf.GUARD, *settings.AUTHENTICATION_BACKENDS]
     User.objects.create(username="ann")
     Group.objects.bulk_create([Group(name="pro"), Group(name="enterprise")])
     monkeypatch.chdir(tmp_path)
