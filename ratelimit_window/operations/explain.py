@@ -113,7 +113,7 @@ def make_request(
 
 def _can_sign_in(user: Any) -> bool:
     backends: list[Any] = get_backends()
-    return any(backend.get_user(user.pk) for backend in backends)
+    return any(hasattr(each, "get_user") and each.get_user(user.pk) for each in backends)
 
 
 def explain(catalog: Catalog, request: WSGIRequest) -> Explanation:
