@@ -4,6 +4,7 @@ import ipaddress
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from socket import AF_INET, AF_INET6, inet_ntop, inet_pton
 from typing import Generic, TypeAlias, TypeVar
 
@@ -86,16 +87,24 @@ def network_of(address: bytes | None, v4: int = 24, v6: int = 48) -> str:
 
 def text_client(text: str) -> str:
     """The client for an address as it was written. Most are spelt plainly, and need no parsing."""
+    if ":" in text:
+        return _ipv6_client(text) if len(text) <= MAX_TEXT else UNKNOWN
     try:
-        if ":" not in text:
-            inet_pton(AF_INET, text)  # it accepts only one spelling of an address
-            return text
+        inet_pton(AF_INET, text)  # it accepts only one spelling of an address
+    except (OSError, ValueError):
+        return address_client(parse_address(text)) if len(text) <= MAX_TEXT else UNKNOWN
+    return text
+
+
+@lru_cache(maxsize=4096)
+def _ipv6_client(text: str) -> str:
+    try:
         address = inet_pton(AF_INET6, text)
         if not address.startswith(_MAY_BE_IPV4):
             return inet_ntop(AF_INET6, address[:8] + _NO_HOST) + "/64"
     except (OSError, ValueError):
         pass
-    return address_client(parse_address(text)) if len(text) <= MAX_TEXT else UNKNOWN
+    return address_client(parse_address(text))
 
 
 def parse_networks(value: object) -> list[Network]:
