@@ -14,6 +14,7 @@ from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.contrib.auth.signals import user_login_failed
 from django.core.signals import setting_changed
+from django.db import InterfaceError, OperationalError
 from django.utils.module_loading import import_string
 from django.views.decorators.debug import sensitive_variables
 
@@ -58,8 +59,8 @@ def _observed(cls: type, method: Any) -> Any:
             return method(self, *args, **credentials)
         try:
             user = method(self, *args, **credentials)
-        except Exception:  # which is how some back ends say that the password is wrong
-            call.attempt.fail()
+        except Exception as error:
+            _raised(call.attempt, error)
             raise
         finally:
             latest.set(call)  # the back end may have called authenticate() itself
@@ -77,8 +78,8 @@ def _aobserved(cls: type, method: Any) -> Any:
             return await method(self, *args, **credentials)
         try:
             user = await method(self, *args, **credentials)
-        except Exception:
-            await sync_to_async(call.attempt.fail)()
+        except Exception as error:
+            await sync_to_async(_raised)(call.attempt, error)
             raise
         finally:
             latest.set(call)
@@ -87,6 +88,14 @@ def _aobserved(cls: type, method: Any) -> Any:
         return user
 
     return aauthenticate
+
+
+def _raised(attempt: Attempt, error: Exception) -> None:
+    """Some back ends raise for a wrong password. A database that is down has checked none."""
+    if isinstance(error, OperationalError | InterfaceError):
+        attempt.give_back()
+    else:
+        attempt.fail()
 
 
 def _call_to(cls: type, back_end: Any, args: Any, credentials: Any) -> Call | None:

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -12,7 +13,7 @@ from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import User
 from django.contrib.auth.views import LoginView, PasswordChangeView
 from django.core import checks
-from django.db import transaction
+from django.db import OperationalError, transaction
 from django.http import HttpRequest, HttpResponse
 from django.test import AsyncClient, Client
 from django.views.debug import ExceptionReporter
@@ -249,6 +250,13 @@ def test_a_back_end_that_raises_gives_no_free_guess(checked, monkeypatch, path):
     monkeypatch.setattr(Backend, "during", lambda: 1 / 0)
     client = Client(raise_request_exception=False)
     assert [ask(path=path, client=client) for _ in range(6)] == [500] * 5 + [429]
+
+
+@pytest.mark.parametrize("path", ["/check/", "/acheck/"])
+def test_an_outage_of_the_database_uses_no_budget(checked, monkeypatch, path):
+    monkeypatch.setattr(Backend, "during", Mock(side_effect=OperationalError))
+    client = Client(raise_request_exception=False)
+    assert [ask(path=path, client=client) for _ in range(7)] == [500] * 7
 
 
 @pytest.mark.parametrize(
