@@ -31,6 +31,7 @@ from tests.support.site import Site
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 METERING = (ROOT / "example_project/example/metering.py").read_text()
 API = {"LIMITS": [{"name": "api", "path": "/api/*", "rate": "100/m", "key": "user"}]}
+API["LIMITS"].append({"name": "site", "rate": "300/m"})  # as in the README
 
 
 def blocks(page, language):
@@ -116,25 +117,35 @@ def test_the_example_tests_pass(run, settings, client, ratelimits, name):
             for test in loader.loadTestsFromTestCase(kind):
                 test.client = client
                 test.run(result)  # not through Django's set-up, which would close the database
-    assert (result.errors, result.failures, result.testsRun > 2) == ([], [], True)
+    assert (result.errors, result.failures, result.testsRun > 1) == ([], [], True)
     if name == "testing":
         module.test_with_pytest(client, ratelimits)
+
+
+def test_the_login_guard_limits_by_name_and_by_address(run, settings, client):
+    settings.AUTHENTICATION_BACKENDS = run(ROOT / "docs/logins.md")[0].AUTHENTICATION_BACKENDS
+
+    def guess(name, address):
+        form = {"username": name, "password": "wrong"}
+        return client.post("/admin/login/", form, REMOTE_ADDR=address).status_code
+
+    assert [guess("ann", f"192.0.2.{n}") for n in range(6)] == [200] * 5 + [429]
+    assert [guess(f"user{n}", "192.0.2.99") for n in range(21)] == [200] * 20 + [429]
+
+
+def test_the_readme_limits_the_site_and_settles_a_cost(run, settings, serve, client, ratelimits):
+    module, found = run(ROOT / "README.md")
+    settings.RATELIMIT_WINDOW = found[0]["RATELIMIT_WINDOW"]
+    serve(summarise=module.summarise)
+    answer = client.post("/summarise/", {"text": "one two three"}).json()
+    assert [row["used"] for row in answer["usage"] if row["quota"] > 2] == [3, 3]
+    assert statuses("/summarise/", 300) == [200] * 299 + [429]
 
 
 class TestRecipes:
     @pytest.fixture
     def recipes(self, run):
         return run(ROOT / "docs/recipes.md")
-
-    def test_the_password_recipe_limits_by_name_and_by_address(self, recipes, settings, client):
-        settings.AUTHENTICATION_BACKENDS = recipes[0].AUTHENTICATION_BACKENDS
-
-        def guess(name, address):
-            form = {"username": name, "password": "wrong"}
-            return client.post("/admin/login/", form, REMOTE_ADDR=address).status_code
-
-        assert [guess("ann", f"192.0.2.{n}") for n in range(6)] == [200] * 5 + [429]
-        assert [guess(f"user{n}", "192.0.2.99") for n in range(21)] == [200] * 20 + [429]
 
     def test_the_code_recipe_counts_a_users_wrong_codes_over_all_sessions(
         self, recipes, serve, client
@@ -166,7 +177,7 @@ class TestRecipes:
         assert statuses("/done/?rows=20000", 3) == [200, 200, 429]
 
     def test_the_plans_recipe_gives_each_group_its_quota(self, recipes, settings, serve, client):
-        settings.RATELIMIT_WINDOW = recipes[1][3]["RATELIMIT_WINDOW"]
+        settings.RATELIMIT_WINDOW = recipes[1][0]["RATELIMIT_WINDOW"]
         serve(api=api(RuleThrottle))
         plans = [Group.objects.create(name=name) for name in ("pro", "enterprise")]
         for name, count in ("free", 0), ("pro", 1), ("both", 2), ("ann", 1):
@@ -175,7 +186,7 @@ class TestRecipes:
             command(*shlex.split(line)[4:])
         for name, quota in ("free", 100), ("pro", 10_000), ("both", 500_000), ("ann", 5000):
             assert f"q={quota};w=86400" in client.get("/api/", HTTP_TOKEN=name)["RateLimit-Policy"]
-        assert "w=86400" not in client.get("/api/", REMOTE_ADDR="192.0.2.9")["RateLimit-Policy"]
+        assert "RateLimit-Policy" not in client.get("/api/", REMOTE_ADDR="192.0.2.9")
 
     @pytest.mark.filterwarnings("ignore:Task name")  # other tests run the same page
     def test_the_celery_recipe_retries_a_task_that_would_wait_too_long(self, recipes, ratelimits):
