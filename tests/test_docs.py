@@ -97,7 +97,7 @@ def test_the_example_rule_file_imports(db, tmp_path):
 
 def test_the_settings_page_has_the_real_defaults_and_every_check(run, settings):
     page = ROOT / "docs/settings.md"
-    settings.RATELIMIT_WINDOW = given = run(page)[1][0]["RATELIMIT_WINDOW"]
+    settings.RATELIMIT_WINDOW = given = run(page)[1][-1]["RATELIMIT_WINDOW"]
     assert vars(conf.get()) == vars(conf.Conf(limits=[]))
     assert len(given) == len(vars(conf.get()))
     source = "".join(file.read_text() for file in (ROOT / "ratelimit_window").rglob("*.py"))
