@@ -70,7 +70,7 @@ class OverrideForm(ConfirmingForm):
                 choices=[("", "---------"), *((name, name) for name in groups)],
                 help_text=_("In place of a client. With neither, the override is for everyone."),
             )
-            self.catalog.discover_all()
+            self.catalog.survey()
             asked = self.data.get("limit") or self.initial.get("limit")
             if asked and not self.instance.pk:
                 with contextlib.suppress(ValidationError):

@@ -59,7 +59,7 @@ class LimitsPage(Page):
 
     def context(self, request: HttpRequest) -> dict[str, Any]:
         catalog = Catalog()
-        catalog.discover_all()
+        catalog.survey()
         rules = dict(Rule.objects.values_list("name", "pk"))
         for_everyone = Override.objects.filter(client=EVERYONE, group="").order_by(
             F("expires").asc(nulls_first=True)

@@ -25,7 +25,7 @@ class Collector(registry.Collector):
 
         requests, up = _families()
         # A worker that has had no limited request yet has not opened its store.
-        healthy = not process.get().store.status().problem
+        healthy = not process.get().store.health().problem
         up.add_metric([], healthy)
         with contextlib.suppress(StoreError):  # a gap is better than zeros, which look like a reset
             for name, totals in activity.this_week(Catalog().limits).items():

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any
 
 from django.utils.translation import gettext, ngettext
@@ -71,9 +72,10 @@ def truncation_note(top: Top) -> str:
     return ""
 
 
-def sources(found: Traffic, by: str, count: int) -> RenderableType:
+def sources(found: Traffic, by: str, count: int, since: datetime) -> RenderableType:
+    start = when(moment(since))
     if not found.sources:
-        return line(gettext("No requests were seen in this time."))
+        return line(gettext("No requests were seen since %s.") % start)
     headings = [str(HEADINGS[by]), gettext("Requests"), gettext("Share")]
     headings += [gettext("Server time"), gettext("Share")]
     rows = (
@@ -86,8 +88,10 @@ def sources(found: Traffic, by: str, count: int) -> RenderableType:
         ]
         for each in found.sources[: count or None]
     )
-    said = gettext("All traffic: %(requests)s requests, %(seconds)s s of server time.")
-    said %= {"requests": f"{found.requests:,}", "seconds": f"{found.seconds:,.2f}"}
+    said = gettext(
+        "All traffic since %(start)s: %(requests)s requests, %(seconds)s s of server time."
+    )
+    said %= {"start": start, "requests": f"{found.requests:,}", "seconds": f"{found.seconds:,.2f}"}
     return Group(table(headings, rows, right=range(1, 5)), line(said, "dim"))
 
 

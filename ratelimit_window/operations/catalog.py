@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from django.apps import apps
@@ -50,6 +51,11 @@ class Entry:
     warning: str = ""  # why it may not apply as its author meant
 
 
+class Survey(NamedTuple):
+    clients: list[str]  # of one limit's live counters
+    complete: bool
+
+
 class Catalog:
     """Reads the database once, when it is made. Without one, it knows code and settings."""
 
@@ -65,6 +71,7 @@ class Catalog:
             self.problem = said % error
         self.ruleset = RuleSet(*rows)
         self._visitors: dict[str, users.Visitor] = {}
+        self._surveys: dict[str | None, Survey] = {}
         self.limits = limits_in_code()
         self.limits.update((name, rule.limit) for name, rule in self.ruleset.rules.items())
 
@@ -108,15 +115,29 @@ class Catalog:
         found += (said % name for name in sorted(rule.lifts - self.limits.keys()))
         return list(filter(None, [*found, redundancy.hidden(self.ruleset, rule)]))
 
-    def discover_all(self, seconds: float = 0.2) -> None:
-        """Discover limits from as many counters as there is time for."""
-        started = time.monotonic()
+    def survey(self, name: str | None = None) -> Survey:
+        """Scan one limit's counters, or all, for as long as is tolerable, and only once.
+
+        This also discovers their limits.
+        """
+        everything = self._surveys.get(None)
+        if name in self._surveys or (everything and everything.complete):
+            return self._surveys.get(name, Survey([], True))
+        deadline = time.monotonic() + (0.5 if name else 0.2)
+        by_limit: dict[str | None, list[str]] = defaultdict(list)
+        complete = False
         with contextlib.suppress(StoreError):
-            for batch in process.store().scan():
+            for batch in process.store().scan(name):
                 for counter in batch:
                     self.discover(counter)
-                if time.monotonic() - started > seconds:
+                    by_limit[counter.name].append(counter.client)
+                if time.monotonic() > deadline:
                     break
+            else:
+                complete = True
+        for each in {name, *by_limit} if complete else {name}:
+            self._surveys[each] = Survey(by_limit[each], complete)
+        return self._surveys[name]
 
     def get(self, name: str) -> Definition:
         if name not in self.limits:
@@ -169,7 +190,7 @@ class Catalog:
         limit = self.limits.get(name)
         rates = [
             limit.rates if limit else (),
-            *(each.rates for layers in self._layers(name).values() for each in layers),
+            *(each.rates for layers in self.layers(name).values() for each in layers),
         ]
         quota = min((rate.quota for each in rates for rate in each), default=MAX_QUOTA)
         return quota - (limit.cost if limit else 1) + 1
@@ -194,7 +215,7 @@ class Catalog:
         remarks = [self._overridden(limit, defined), _schedule(rule) if rule else ""]
         if not limit.block:
             remarks.append(gettext("block=False: only the view can refuse"))
-        by_client = self._layers(limit.name)
+        by_client = self.layers(limit.name)
         return Entry(
             name=limit.name,
             source=limit.source,
@@ -209,7 +230,7 @@ class Catalog:
             ),
         )
 
-    def _layers(self, name: str) -> dict[str, list[CompiledOverride]]:
+    def layers(self, name: str) -> dict[str, list[CompiledOverride]]:
         return self.ruleset.overrides.get(name) or {}
 
     def _warnings(self) -> dict[str, list[str]]:

@@ -1,12 +1,9 @@
 """Looking at live counters, and resetting them. Looking charges nothing."""
 
-import contextlib
-import heapq
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from operator import itemgetter
 from typing import NamedTuple
 
 from django.utils.translation import gettext
@@ -23,6 +20,7 @@ from ..stores.base import Counter, StoreError
 from . import blocks, instances
 from .catalog import Catalog
 from .lookup import Search, usernames
+from .ranking import Shortlist, fullness
 
 
 @dataclass(frozen=True)
@@ -60,40 +58,43 @@ def top(
 ) -> Top:
     """Blocked clients first, then the fullest counters."""
     started, partial = time.monotonic(), False
-    found: dict[tuple[str, int, str], Counter] = {}
-    lowest = cache(
-        catalog.lowest_blocking_count
-    )  # a limit may have been tightened since the last hit
-    for batch in _find(catalog, limit, client):
+    shortlist = Shortlist(catalog, None if blocked else count)
+    lowest = cache(catalog.lowest_blocking_count)  # it may have been tightened since the last hit
+    seen: set[int] = set()  # hashes, since a scan may give a counter twice
+    total = 0
+    for batch, left_out in _skim(catalog, limit, client, shortlist):
+        for counter in {each.name: each for each in batch}.values():
+            catalog.discover(counter)
+        by_hash = {hash(each[:3]): each for each in batch}
+        new = [each for key, each in by_hash.items() if key not in seen]
+        seen.update(by_hash)
+        total += len(new) + left_out
         if blocked:
-            batch = [each for each in batch if each.wait or each.used >= lowest(each.name)]  # noqa: PLW2901
-        found.update((counter[:3], counter) for counter in batch)
+            shortlist.floors.update({(x.name, x.period, x.quota): lowest(x.name) for x in new})
+            new = [each for each in new if each.wait or each.used >= lowest(each.name)]
+        shortlist.add(new)
         if seconds and time.monotonic() - started > seconds:
             partial = True
             break
-    for counter in dict(zip(map(itemgetter(0), found), found.values(), strict=True)).values():
-        catalog.discover(counter)
-    candidates = list(found.values())
+    candidates = shortlist.counters()
+    ranked = sorted(_under_current_terms(catalog, candidates), key=fullness, reverse=True)
     if blocked:
-        candidates = [each for each in _under_current_terms(catalog, candidates) if each.wait]
-    fullest = heapq.nlargest(count or len(candidates), candidates, key=_fullness)
-    ranked = sorted(_under_current_terms(catalog, fullest), key=_fullness, reverse=True)
+        ranked = [each for each in ranked if each.wait]
+    total = len(ranked) if blocked else total - len(candidates) + len(ranked)
+    ranked = ranked[: count or None]
     names = usernames([counter.client for counter in ranked])
     shown = instances.names_of(counter.client for counter in ranked)
-    rows = [_usage(catalog, counter, names, shown) for counter in ranked]
-    return Top(rows, len(candidates) - len(fullest) + len(rows), partial)
+    return Top([_usage(catalog, counter, names, shown) for counter in ranked], total, partial)
 
 
-def known_clients(limit: str, seconds: float = 0.5) -> list[str]:
-    """Some of the limit's live clients: as many as there is time for."""
-    started = time.monotonic()
-    found: list[str] = []
-    with contextlib.suppress(StoreError):
-        for batch in _scan(limit):
-            found += (counter.client for counter in batch)
-            if len(found) > 5000 or time.monotonic() - started > seconds:
-                break
-    return found
+def is_unseen(catalog: Catalog, limit: str, client: str) -> bool:
+    """Is it certain that the limit has no live counter for this client? Raises StoreError."""
+    search = Search(client)
+    if _ask(catalog, limit, search):
+        return False
+    live = catalog.survey(limit)
+    search.learn(live.clients)
+    return live.complete and not any(map(search.matches, live.clients))
 
 
 def slots(row: Usage) -> list[tuple[int, int]]:
@@ -132,13 +133,32 @@ def forget(counters: list[tuple[Window, str]]) -> None:
         raise StoreError(f"{failure} {said}" if store.primary.remote else str(failure))
 
 
+def _skim(
+    catalog: Catalog, limit: str | None, client: str, shortlist: Shortlist
+) -> Iterator[tuple[list[Counter], int]]:
+    """As `_find`, but the store may only count those that cannot get on the shortlist."""
+    if client:
+        yield from ((batch, 0) for batch in _find(catalog, limit, client))
+        return
+    for batch, left_out in process.store().skim(limit, shortlist.floors, shortlist.clients):
+        count = sum(n for (_, period, _), n in left_out.items() if n and _is_current(period))
+        yield _as_of_now(batch), count
+
+
 def _find(catalog: Catalog, limit: str | None, client: str) -> Iterator[list[Counter]]:
     if not client:
         yield from _scan(limit)
         return
     search = Search(client)
-    # Known limits can be asked directly, so the answer does not hang on a full scan.
-    yield _peek(
+    yield _ask(catalog, limit, search)
+    for batch in _scan(limit):
+        search.learn(counter.client for counter in batch)
+        yield [counter for counter in batch if search.matches(counter.client)]
+
+
+def _ask(catalog: Catalog, limit: str | None, search: Search) -> list[Counter]:
+    """Known limits can be asked directly, so the answer does not hang on a full scan."""
+    return _peek(
         [
             (window, who, each.cost)
             for each in catalog.counting()
@@ -148,9 +168,10 @@ def _find(catalog: Catalog, limit: str | None, client: str) -> Iterator[list[Cou
             for window in catalog.windows(each, who)
         ]
     )
-    for batch in _scan(limit):
-        search.learn(counter.client for counter in batch)
-        yield [counter for counter in batch if search.matches(counter.client)]
+
+
+def _is_current(period: int) -> bool:
+    return period not in periods.RESERVED or current(Window("", 0, period)).period == period
 
 
 def _scan(limit: str | None) -> Iterator[list[Counter]]:
@@ -203,10 +224,6 @@ def _under_current_terms(catalog: Catalog, counters: list[Counter]) -> list[Coun
         elif window or not limit or not catalog.terms(limit, counter.client)[0]:
             same.append(counter)  # otherwise an override has replaced this period
     return same + _peek(changed)
-
-
-def _fullness(counter: Counter) -> tuple[bool, float, int, int]:
-    return counter.wait != 0, counter.used / (counter.quota or 1), counter.used, counter.wait
 
 
 def _usage(

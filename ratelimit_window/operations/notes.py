@@ -56,8 +56,7 @@ def on_new_client(catalog: Catalog, override: Override) -> Iterator[str]:
     if not override.client or is_network(override.client):
         return
     with contextlib.suppress(StoreError):
-        found = counters.top(catalog, 1, override.limit, override.client, seconds=1)
-        if not found.rows and not found.partial:
+        if counters.is_unseen(catalog, override.limit, override.client):
             yield (
                 gettext("%s has no live counter for this client. Is the spelling right?")
                 % override.limit
@@ -71,7 +70,7 @@ def on_outdated_overrides(catalog: Catalog) -> Iterator[str]:
         values = [each for each in by_client if each.startswith((clients.SECRET, clients.REVEALED))]
         if not values or (limit and "callable" not in limit.key.kinds):
             continue
-        live = counters.known_clients(name)
+        live = set(catalog.survey(name).clients)
         gives_instances = any(map(clients.INSTANCE.search, live))
         for client in values:
             if client not in live and (gives_instances or (not live and client in _numbers())):

@@ -18,9 +18,10 @@ from ..rules.rule import exact_network
 from ..validation import choose, for_field, invalid
 from . import blocks, history
 from .catalog import Catalog
-from .counters import known_clients
 from .lookup import client_for
 from .rows import values
+
+_MAX_KNOWN = 5000  # live clients to compare a name with
 
 
 def to_datetime(moment: int) -> datetime:
@@ -41,9 +42,8 @@ def target(catalog: Catalog, name: str, client: str) -> str:
         if is_network(client.strip()):
             return str(exact_network(client.strip()))
         has_names = client and not limit.key.kinds.isdisjoint({"callable", "user", "agent"})
-        known = (
-            [*known_clients(name), *catalog.ruleset.overrides.get(name, ())] if has_names else []
-        )
+        live = catalog.survey(name).clients[:_MAX_KNOWN] if has_names else []
+        known = [*live, *catalog.layers(name)] if has_names else []
         return client_for(limit.key, client, known)
 
 

@@ -2,10 +2,10 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ..core.rates import MAX_QUOTA
 from ..core.tasks import uninterrupted
@@ -50,6 +50,12 @@ class Counter(NamedTuple):
     quota: int  # as at the latest hit
     used: int
     wait: int  # until a cost of 1 fits
+
+
+# What many counters share: their name, period and quota.
+Kind: TypeAlias = tuple[str, int, int]
+# Some counters, and how many more of each kind were left out.
+Skimmed: TypeAlias = tuple[list[Counter], dict[Kind, int]]
 
 
 @dataclass(frozen=True)
@@ -107,6 +113,20 @@ class Store(ABC):
     @abstractmethod
     def status(self) -> Status:
         """Describe the store. A problem goes in the answer and is not raised."""
+
+    def health(self) -> Status:
+        """`status`, which may leave out the figures that take long to find."""
+        return self.status()
+
+    def skim(
+        self, name: str | None, floors: Mapping[Kind, int], clients: Container[str]
+    ) -> Iterator[Skimmed]:
+        """`scan`, for a reader who wants only the fullest counters and those of some clients.
+
+        A store may just count any other counter that has no wait and has used less than the
+        floor of its kind. The reader raises the floors between batches.
+        """
+        return ((batch, {}) for batch in self.scan(name))
 
     def book(self, entries: Sequence[Refund]) -> list[int]:
         """Charge each cost now, whatever the quota or ban, and return the new stamps.

@@ -9,14 +9,14 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from django.utils.translation import gettext
 
 from ..core import clock
 from ..core.windows import Charge, Refund, Verdict, Window
-from .base import Counter, Status, Store, StoreError
+from .base import Counter, Kind, Skimmed, Status, Store, StoreError
 from .fallback import ORIGIN, Fallback
 from .refusals import Refusals
 
@@ -106,13 +106,28 @@ class Failover(Store):
         with store_errors():
             yield from self._in_use().scan(name)
 
+    def skim(
+        self, name: str | None, floors: Mapping[Kind, int], clients: Container[str]
+    ) -> Iterator[Skimmed]:
+        if self._in_use() is self.primary:
+            with store_errors():
+                yield from self.primary.skim(name, floors, clients)
+        else:
+            yield from super().skim(name, floors, clients)
+
     def slots(self, window: Window, client: str) -> list[tuple[int, int]]:
         with store_errors():
             return self._in_use().slots(window, client)
 
     def status(self) -> Status:
+        return self._with_outage(self.primary.status)
+
+    def health(self) -> Status:
+        return self._with_outage(self.primary.health)
+
+    def _with_outage(self, ask: Callable[[], Status]) -> Status:
         try:
-            status = self.primary.status()
+            status = ask()
         except Exception as error:
             status = Status(type(self.primary).__name__, "", _describe(error))
         down = self.remote and status.problem

@@ -104,7 +104,7 @@ def test_a_deleted_or_renamed_rule_is_gone_from_limits(renamed):
     rule.name = "new" if renamed else "r"
     rule.save() if renamed else rule.delete()
     catalog = Catalog()
-    catalog.discover_all()
+    catalog.survey()
     assert [entry.name for entry in catalog.entries()] == ["new"] * renamed
 
 

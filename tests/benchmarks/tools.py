@@ -1,4 +1,4 @@
-"""top, the live page, import and start-up, at two sizes; and what a counter costs Redis."""
+"""Each subcommand and admin page, at several sizes; and what a counter costs Redis."""
 
 import json
 import time
@@ -6,7 +6,7 @@ import time
 from tests.support.servers import Redis
 from tests.support.site import Site
 
-from .harness import heading, row
+from .harness import address, heading, row
 
 FILL = """
 from ratelimit_window.engine import process
@@ -23,6 +23,16 @@ client = Client()
 client.force_login(User.objects.create_superuser("admin"))
 print(client.cookies["sessionid"].value)
 """
+PAGES = {
+    "Live counters": "live/",
+    "Traffic": "traffic/",
+    "Limits": "limits/",
+    "Explain": "explain/?path=/p0/&method=GET&address=192.0.2.1",
+    "List of rules": "rule/",
+    "Form of a rule": "rule/1/change/",
+    "List of overrides": "override/",
+    "Form of an override": "override/1/change/",
+}
 # Runs in one process while another looks: the longest that any single hit then takes.
 STALL = """
 import subprocess, sys, time
@@ -73,21 +83,48 @@ def looking(store, cache, sizes):
             )
 
 
-def importing():
-    heading("Seconds.", "Rules", "Overrides", "`import`", "First request of a worker")
-    for count in 0, 100, 1000:
-        site = Site(workers=1)
-        rules = [{"name": f"r{n}", "path": f"/p{n}/*", "rate": "9/m"} for n in range(count)]
-        overrides = [
-            {"limit": "r0", "client": f"10.0.{n // 256}.{n % 256}", "rate": "5/m"}
-            for n in range(count * 10)
-        ]
-        file = site.folder / "rules.json"
-        file.write_text(json.dumps({"version": 1, "rules": rules, "overrides": overrides}))
-        imported = timed(lambda site=site, file=file: site.ratelimit("import", file), 1)
-        with site:
-            time.sleep(2)  # the port opens before the worker has loaded Django
-            row(count, count * 10, imported, timed(lambda site=site: site.get("/three/"), 1))
+def rule_file(site, count, rate):
+    """`count` rules, and ten times as many overrides."""
+    rules = [{"name": f"r{n}", "path": f"/p{n}/*", "rate": "9/m"} for n in range(count)]
+    overrides = [
+        {"limit": f"r{n % 10}", "client": address(n), "rate": rate} for n in range(count * 10)
+    ]
+    file = site.folder / "rules.json"
+    file.write_text(json.dumps({"version": 1, "rules": rules, "overrides": overrides}))
+    return file
+
+
+def steering(count):
+    """The seconds that each subcommand and each admin page takes."""
+    site, times = Site(workers=1), {}
+
+    def command(*words, name="", repeats=3):
+        name = name or f"`{' '.join(words)}`"
+        times[name] = timed(lambda: site.manage("ratelimit", *words), repeats)
+
+    def page(name, path):
+        def get():
+            assert site.get(f"/admin/ratelimit_window/{path}", Cookie=cookie).status == 200
+
+        times[name] = timed(get)
+
+    command("import", rule_file(site, count, "20/m"), name="`import`, all new", repeats=1)
+    command("import", rule_file(site, count, "30/m"), name="`import`, all changed", repeats=1)
+    command("import", rule_file(site, count, "30/m"), name="`import`, none changed", repeats=1)
+    cookie = f"sessionid={site.shell(SIGN_IN).strip()}"
+    site.shell(FILL.format(0, 5000))
+    with site:
+        time.sleep(2)  # the port opens before the worker has loaded Django
+        times["First request of a worker"] = timed(lambda: site.get("/p0/", address(0)), 1)
+        for name, path in PAGES.items():
+            page(name, path)
+        for words in "status", "list", "top", "top --by agent", "explain /p0/", "export":
+            command(*words.split())
+        command("show", address(0), name="`show`")
+        command("reset", address(0), name="`reset`")
+        command("set", "r0", "--client", address(0), "--rate", "5/m", name="`set --client`")
+        command("unset", "r0", "--client", address(0), name="`unset`", repeats=1)
+    return times
 
 
 def redis_costs(redis):
@@ -153,4 +190,12 @@ if __name__ == "__main__":
         looking("local", None, [5000, 50_000, 1_000_000])
         looking("Redis", redis.cache(), [5000, 50_000, 1_000_000])
         redis_costs(redis)
-    importing()
+    heading(
+        "Seconds, with 5,000 counters. A command includes starting Python and Django.",
+        "Page or command",
+        "100 rules, 1,000 overrides",
+        "1,000 rules, 10,000 overrides",
+    )
+    small, large = steering(100), steering(1000)
+    for name in small:
+        row(name, small[name], large[name])

@@ -3,6 +3,7 @@
 import pytest
 from django.core.management import CommandError
 
+from ratelimit_window.operations import traffic
 from tests.support.calls import command, data, ok, remarks, statuses
 
 pytestmark = pytest.mark.django_db
@@ -27,6 +28,7 @@ def flood(serve):
 def test_the_heaviest_source_comes_first(flood, by, name):
     first, _ = data("top", "--by", by)
     assert first.pop("seconds") > 0
+    assert first.pop("since") == traffic.start(5).isoformat()
     assert first == {"name": name, "requests": 3, "share": 0.75, "estimated": False}
     assert command("top", "--by", by).splitlines()[2].split()[:3] == [name, "3", "75.0%"]
 

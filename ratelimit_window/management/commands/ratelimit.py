@@ -96,7 +96,7 @@ class Command(BaseCommand):
             self.errors.print(line(note))
 
     def _top_sources(self, by: str, minutes: int, rows: int) -> None:
-        found = traffic.read(by, minutes)
+        since, found = traffic.start(minutes), traffic.read(by, minutes)
         if found.problem:
             raise _failure(found.problem)
         data = [
@@ -106,10 +106,11 @@ class Command(BaseCommand):
                 "seconds": round(each.seconds, 6),
                 "share": round(each.requests / (found.requests or 1), 4),
                 "estimated": found.estimated,
+                "since": since.isoformat(),
             }
             for each in found.sources[: rows or None]
         ]
-        self._print(data, lambda: terminal.sources(found, by, rows))
+        self._print(data, lambda: terminal.sources(found, by, rows, since))
         self._warn([gettext("These figures are estimates.")] * found.estimated)
 
     def do_show(self, client: str, **_: Any) -> None:
@@ -146,7 +147,7 @@ class Command(BaseCommand):
 
     def do_list(self, **_: Any) -> None:
         catalog = self._catalog()
-        catalog.discover_all()
+        catalog.survey()
         entries = catalog.entries()
         self._print(entries, lambda: terminal.limits(entries))
         self._warn(notes.on_outdated_overrides(catalog))
@@ -155,7 +156,7 @@ class Command(BaseCommand):
         request = explain.make_request(path, method, address, user, more["agent"], more["header"])
         found = explain.explain(self._catalog(), request)
         self._print(found, lambda: terminal.explanation(found))
-        if problem := process.store().status().problem:
+        if problem := process.store().health().problem:
             self.errors.print(line(gettext("The counts may be wrong. %s") % problem))
 
     def do_set(
@@ -229,7 +230,7 @@ class Command(BaseCommand):
                     busiest, _ = activity.last_hour([limit] if limit else catalog.limits, 8)
                 except StoreError:  # the status line says why
                     top, busiest = counters.Top([], 0, False), []
-                picture = terminal.dashboard(process.store().status(), busiest, top, self.console)
+                picture = terminal.dashboard(process.store().health(), busiest, top, self.console)
                 if catalog.problem:
                     picture = Group(line(catalog.problem, "red"), picture)
                     close_old_connections()  # the next pass connects anew
@@ -242,7 +243,7 @@ class Command(BaseCommand):
 
     def _catalog_for_counters(self, limit: str | None = None) -> Catalog:
         """For a subcommand that reads counters: say so first if the store is in trouble."""
-        status = process.store().status()
+        status = process.store().health()
         if status.problem:
             if not status.note:
                 raise StoreError(status.problem)

@@ -13,13 +13,13 @@ Positions count words of 8 bytes, and 0 means none.
 """
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from struct import Struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...core import ring
 from ...core.windows import Window
-from ..base import INTERNAL, Counter
+from ..base import INTERNAL, Counter, Kind, Skimmed
 
 VERSION = 2
 MAGIC = b"rlwindow" + VERSION.to_bytes(8, "little")
@@ -50,6 +50,8 @@ MAX_KEY = 400  # bytes that are kept for `scan`; the fingerprint covers all of a
 
 # A record from its size to its ring's quota.
 SUMMARY = Struct("<16xHB?IHHq4xqqII")
+# The same with the count of the newest slot, and without whether it has refused a hit.
+_READING = Struct("<16xHBxIHHqIqqII")
 KEY_AT = RING_AT + ring.HEADER_SIZE  # plus the ring's slots
 
 
@@ -94,23 +96,59 @@ def live(records: ring.Buffer, now: int) -> Iterator[tuple[int, tuple[int, ...]]
         at += size * 8
 
 
-def counters(records: bytearray, now: int, only: str | None) -> list[Counter]:
-    found = []
-    for at, summary in live(records, now):
-        _, capacity, _, packed, split, length, _, oldest, banned, used, quota = summary
-        start = at + KEY_AT + capacity * ring.SLOT_SIZE
-        key = records[start : start + length].decode("utf-8", "replace")
-        name, client = key[: split - 1].rpartition(":")[0], key[split:]
-        if (only is not None and name != only) or client[:1] == INTERNAL:
+def skim(
+    records: bytearray,
+    now: int,
+    only: str | None,
+    floors: Mapping[Kind, int],
+    clients: Container[str],
+) -> Skimmed:
+    """`Store.skim`, in a copy of some records. The loop may run a million times for `top`."""
+    found: list[Counter] = []
+    left_out: dict[Kind, int] = {}
+    kinds: dict[tuple[bytes, int, int], list[Any]] = {}
+    data, read, internal = bytes(records), _READING.unpack_from, ord(INTERNAL)
+    following, end = 0, len(data)
+    last = end - _READING.size
+    while (at := following) < last:
+        size, capacity, packed, split, length, stamp, newest, oldest, banned, used, quota = read(
+            data, at
+        )
+        following += size * 8
+        if not size or following > end:  # the file is damaged
+            break
+        if not packed:
             continue
-        period, wait = unpack_period(packed), 0
-        if banned or used >= quota or not now - period < oldest <= now:  # else the total is right
+        start = at + KEY_AT + capacity * ring.SLOT_SIZE
+        label = data[start : start + split], packed, quota
+        if (known := kinds.get(label)) is None:
+            name, period = (
+                label[0].decode("utf-8", "replace").rsplit(":", 2)[0],
+                unpack_period(packed),
+            )
+            floor = min(floors.get((name, period, quota), 0), quota)
+            known = kinds[label] = [0, name, period, now - period, floor, only in (None, name)]
+        _, name, period, edge, floor, wanted = known
+        if not wanted or (stamp <= edge and banned <= now):
+            continue
+        key = data[start + split : start + length]
+        if key and key[0] == internal:
+            continue
+        # `used` may include slots that have left, but the newest one has not.
+        low = used < floor and newest and banned <= now
+        if low and not (clients and key.decode("utf-8", "replace") in clients):
+            known[0] += 1
+            continue
+        wait = 0
+        if banned or used >= quota or not edge < oldest <= now:  # else the total is right
             window = Window(name, quota, period, max(banned - now, 0))
             used, wait, _, _ = ring.hit(records, at + RING_AT, capacity, now, window, 1, True)
         if used or wait:
-            # This takes half the time of calling the class.
-            found.append(tuple.__new__(Counter, (name, period, client, quota, used, wait)))
-    return found
+            fields = name, period, key.decode("utf-8", "replace"), quota, used, wait
+            found.append(tuple.__new__(Counter, fields))  # in half the time of calling the class
+    for (_, _, quota), (count, name, period, *_) in kinds.items():
+        left_out[name, period, quota] = count
+    return found, left_out
 
 
 def saved(records: bytearray, now: int) -> Iterator[Saved]:

@@ -7,7 +7,9 @@ import logging
 import os
 import struct
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import abc
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import replace
 from os import lseek
 from pathlib import Path
 from time import monotonic
@@ -17,7 +19,7 @@ from django.utils.translation import gettext, gettext_noop
 
 from ...core import clock
 from ...core.windows import Charge, Refund, Verdict, Window
-from ..base import Counter, Status, Store, StoreError, StoreOptions
+from ..base import Counter, Kind, Skimmed, Status, Store, StoreError, StoreOptions
 from . import documents, files, layout
 from .layout import DROPPED, DROPPED_UNTIL, SIZE, SQUEEZED
 from .locks import CAN_SHARE, pauses
@@ -112,11 +114,23 @@ class LocalStore(Store):
         return list(self._run(window, client, Table.slots))
 
     def scan(self, name: str | None = None) -> Iterator[list[Counter]]:
-        return (layout.counters(records, clock.now(), name) for records in self._copies())
+        return (counters for counters, _ in self.skim(name, {}, ()))
+
+    def skim(
+        self, name: str | None, floors: abc.Mapping[Kind, int], clients: Container[str]
+    ) -> Iterator[Skimmed]:
+        for records in self._copies():
+            yield layout.skim(records, clock.now(), name, floors, clients)
 
     def status(self) -> Status:
-        try:
+        status = self.health()
+        with contextlib.suppress(StoreError):  # `health` has reported it
             live = sum(1 for records in self._copies() for _ in layout.live(records, clock.now()))
+            return replace(status, counters=live)
+        return status
+
+    def health(self) -> Status:
+        try:
             header = self._run(None, None, lambda table, *_: table.words[: layout.LOCK].tolist())
         except StoreError as error:
             places = ", ".join(map(str, files.roots(self.options)))
@@ -131,7 +145,6 @@ class LocalStore(Store):
             str(path or gettext("private memory")),
             problem=full or (unshared if self._wants_file else ""),
             note=unshared,
-            counters=live,
             capacity=header[SQUEEZED] or self.options.counters,
             dropped=header[DROPPED],
         )
