@@ -105,6 +105,10 @@ class Catalog:
             return set(apps.get_model("auth.Group").objects.values_list("name", flat=True))
         return None
 
+    @cached_property
+    def _redundancy(self) -> redundancy.Index:
+        return redundancy.Index(self.ruleset)
+
     def doubts(self, rule: CompiledRule) -> list[str]:
         """Why the rule may not apply as its author meant."""
         found = [each.problem() for each in (rule.url_names, rule.agents) if each]
@@ -112,8 +116,8 @@ class Catalog:
             said = gettext("There is no group called %s, so it matches no one.")
             found += (said % group for group in rule.group.values if group not in self._groups)
         said = gettext("There is no limit called %s to lift.")
-        found += (said % name for name in sorted(rule.lifts - self.limits.keys()))
-        return list(filter(None, [*found, redundancy.hidden(self.ruleset, rule)]))
+        found += (said % name for name in sorted(rule.lifts) if name not in self.limits)
+        return list(filter(None, [*found, self._redundancy.hidden(rule)]))
 
     def survey(self, name: str | None = None) -> Survey:
         """Scan one limit's counters, or all, for as long as is tolerable, and only once.
@@ -140,10 +144,11 @@ class Catalog:
         return self._surveys[name]
 
     def get(self, name: str) -> Definition:
-        if name not in self.limits:
-            with contextlib.suppress(StoreError):
-                if found := next(filter(None, process.store().scan(name)), None):
-                    self.discover(found[0])
+        if name in self.limits:
+            return self.limits[name]
+        with contextlib.suppress(StoreError):
+            if found := next(filter(None, process.store().scan(name)), None):
+                self.discover(found[0])
         if not self.limits:
             raise invalid(gettext("There is no limit called %(value)s."), name)
         check_name(name, self.limits)

@@ -1,12 +1,12 @@
 """The history of rules and overrides, whether a person or a command changed them."""
 
 import json
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
 from django.apps import apps
 from django.db import router
-from django.utils.text import Truncator
 from django.utils.translation import gettext
 
 from ..records import CommandEntry
@@ -21,13 +21,8 @@ def record(user: Any, row: Any, before: Values, after: Values) -> None:
 
     For a deletion, call it while the row still has its primary key.
     """
-    entry = {
-        "object_id": str(row.pk or ""),
-        "object_repr": str(row)[:200],
-        "change_message": describe(row, before, after),
-    }
     if user is None:
-        _commands(row).create(model=row._meta.concrete_model._meta.model_name, **entry)
+        record_commands([(row, before, after)])
     elif apps.is_installed("django.contrib.admin"):
         from django.contrib.admin.models import ADDITION, CHANGE, DELETION, LogEntry
         from django.contrib.contenttypes.models import ContentType
@@ -36,8 +31,17 @@ def record(user: Any, row: Any, before: Values, after: Values) -> None:
             user_id=user.pk,
             content_type=ContentType.objects.get_for_model(row),
             action_flag=CHANGE if before and after else ADDITION if after else DELETION,
-            **entry,
+            **_entry(row, before, after),
         )
+
+
+def record_commands(changes: Sequence[tuple[Any, Values, Values]]) -> None:
+    """`record`, for what a command did to many rows of one model."""
+    if changes:
+        first = changes[0][0]
+        model = first._meta.concrete_model._meta.model_name
+        entries = [CommandEntry(model=model, **_entry(*change)) for change in changes]
+        _commands(first).bulk_create(entries, batch_size=500)
 
 
 def of(row: Any) -> list[Any]:
@@ -73,10 +77,19 @@ def describe(row: Any, before: Values, after: Values) -> str:
     return "; ".join(changes) or gettext("No fields changed.")
 
 
+def _entry(row: Any, before: Values, after: Values) -> Values:
+    return {
+        "object_id": str(row.pk or ""),
+        "object_repr": str(row)[:200],
+        "change_message": describe(row, before, after),
+    }
+
+
 def _shown(value: object) -> str:
     if value in (None, ""):
         return gettext("empty")
-    return Truncator(json.dumps(value, ensure_ascii=False)).chars(_MAX_SHOWN)
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _MAX_SHOWN else text[: _MAX_SHOWN - 1] + "…"
 
 
 def _listed(value: Any) -> list[str]:

@@ -23,6 +23,9 @@ class Shortlist:
 
     A counter knows only the quota at its latest hit. So it is ranked by the quota that its kind
     has now. If its client has been given an override since, it is kept whatever its rank.
+
+    Finding each client's networks and groups would take too long. So a counter that a new
+    override for one of those has made fuller rises only with its next hit.
     """
 
     def __init__(self, catalog: Catalog, count: int | None) -> None:
@@ -51,9 +54,14 @@ class Shortlist:
                 self._kept.append(each)
             elif wait or used >= floor((name, period, quota), 0):
                 rising.append(each)
-        if rising:
-            self._best = heapq.nlargest(self._count, self._best + rising, key=self._rank)
-        if rising and len(self._best) == self._count:
+        best: list[Counter] = []
+        for each in sorted(rising, key=self._rank, reverse=True):
+            if len(best) == self._count:
+                break
+            (self._kept if self._has_other_rates(each) else best).append(each)
+        if best:
+            self._best = heapq.nlargest(self._count, self._best + best, key=self._rank)
+        if len(self._best) == self._count:
             for kind in {(each.name, each.period, each.quota) for each in rising}:
                 self.floors[kind] = self._floor(kind)
 
@@ -63,6 +71,14 @@ class Shortlist:
     def _is_outdated(self, counter: Counter) -> bool:
         rates = self._overridden.get((counter.name, counter.client))
         return rates is not None and Rate.of(counter.quota, counter.period) not in rates
+
+    def _has_other_rates(self, counter: Counter) -> bool:
+        """Than its kind, through a network or a group. This may take a query."""
+        name, period, client, quota, _, _ = counter
+        if not (limit := self._catalog.limits.get(name)) or not self._own_rates(name):
+            return False
+        rates = self._catalog.terms(limit, client)[0] or limit.rates
+        return Rate.of(self._terms(name, period, quota)[0], period) not in rates
 
     def _floor(self, kind: Kind) -> int:
         """The lowest count that would beat the last on the list."""

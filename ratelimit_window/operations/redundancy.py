@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from django.utils.translation import gettext
 
+from ..core.paths import PathMap, PathPattern
 from ..core.rates import format_rates
 from ..rules.conditions import Paths
 from ..rules.rule import CompiledRule
@@ -17,12 +18,30 @@ def hiding(ruleset: RuleSet, rule: CompiledRule) -> Iterator[str]:
             yield _wording(ruleset, rule, other)
 
 
-def hidden(ruleset: RuleSet, rule: CompiledRule) -> str:
-    """Why this rule can never matter, or ""."""
-    for other in ruleset.rules.values():
-        if other.name != rule.name and _hides(ruleset, other, rule):
-            return _wording(ruleset, other, rule)
-    return ""
+class Index:
+    """The limiting rules by their paths, so that each is compared with few others."""
+
+    def __init__(self, ruleset: RuleSet) -> None:
+        self._ruleset = ruleset
+        self._rules = [rule for rule in ruleset.rules.values() if rule.action == "limit"]
+        self._by_path = PathMap(
+            (pattern, position)
+            for position, rule in enumerate(self._rules)
+            for pattern in _patterns(rule)
+        )
+
+    def hidden(self, rule: CompiledRule) -> str:
+        """Why this rule can never matter, or ""."""
+        if rule.action == "limit":
+            for position in sorted(self._by_path.get(_patterns(rule)[0].text)):
+                other = self._rules[position]
+                if other.name != rule.name and _hides(self._ruleset, other, rule):
+                    return _wording(self._ruleset, other, rule)
+        return ""
+
+
+def _patterns(rule: CompiledRule) -> list[PathPattern]:
+    return rule.path.patterns if rule.path else [PathPattern("*")]
 
 
 def _hides(ruleset: RuleSet, strict: CompiledRule, loose: CompiledRule) -> bool:

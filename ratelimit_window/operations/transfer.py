@@ -1,6 +1,8 @@
 """Rules and overrides as a JSON file, to keep in version control or carry to another site."""
 
 import json
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 from urllib.parse import quote, unquote
@@ -31,6 +33,7 @@ from .sentences import risks
 VERSIONS = 1, 2, 3
 MAX_BYTES = 10_000_000
 _MAX_PROBLEMS = 20
+_BATCH = 500  # rows to a query
 
 # These may be given as lists.
 _JOINED = {"networks": "\n", "method": ", ", "key": ", ", "rate": ", "}
@@ -236,26 +239,39 @@ def _normalise_override(override: Override, catalog: Catalog) -> None:
 
 def _apply(model: Any, rows: dict[tuple[str, ...], Any], prune: bool) -> list[Change]:
     existing = {_identity(row): row for row in model.objects.select_for_update()}
-    kind, changes, added = model._meta.model_name, [], set()
+    kind, changes, log = model._meta.model_name, [], []
+    added: dict[tuple[str, ...], dict[str, Any]] = {}
+    updates: dict[tuple[Any, ...], list[Any]] = defaultdict(list)  # primary keys, by new values
     for identity, row in rows.items():
         old = existing.pop(identity, None)
-        if fields := difference(values(old) if old else {}, values(row)):
+        before, after = values(old) if old else {}, values(row)
+        if fields := difference(before, after):
             changes.append(Change(kind, str(row), "changed" if old else "added", fields))
             if old:
-                row.pk = old.pk
-                row.save(force_update=True)
-                history.record(None, row, values(old), values(row))
+                updates[tuple((name, getattr(row, name)) for name in fields)].append(old.pk)
+                log.append((old, before, after))
             else:
-                added.add(identity)
-    model.objects.bulk_create([rows[each] for each in rows if each in added], batch_size=500)
-    for row in model.objects.all():  # read back, since not every database returns the new keys
-        if _identity(row) in added:
-            history.record(None, row, {}, values(row))
-    for old in existing.values() if prune else ():
-        changes.append(Change(kind, str(old), "deleted"))
-        history.record(None, old, values(old), {})
-        old.delete()
+                added[identity] = after
+    for new, keys in updates.items():
+        for some in _with_keys(model, keys):
+            some.update(**dict(new))
+    if added:
+        model.objects.bulk_create([rows[each] for each in added], batch_size=_BATCH)
+        # Read back, since not every database returns the new keys.
+        stored = {_identity(row): row for row in model.objects.all()}
+        log += ((stored[identity], {}, after) for identity, after in added.items())
+    deleted = list(existing.values()) if prune else []
+    changes += (Change(kind, str(old), "deleted") for old in deleted)
+    history.record_commands([*log, *((old, values(old), {}) for old in deleted)])
+    for some in _with_keys(model, [old.pk for old in deleted]):
+        some.delete()
     return changes
+
+
+def _with_keys(model: Any, keys: list[Any]) -> Iterator[Any]:
+    """These rows, in several querysets: a database takes only so many parameters."""
+    for start in range(0, len(keys), _BATCH):
+        yield model.objects.filter(pk__in=keys[start : start + _BATCH])
 
 
 def _identity(row: Rule | Override) -> tuple[str, ...]:

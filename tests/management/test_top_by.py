@@ -4,6 +4,8 @@ import pytest
 from django.core.management import CommandError
 
 from ratelimit_window.operations import traffic
+from ratelimit_window.operations.catalog import when
+from ratelimit_window.rules.rule import moment
 from tests.support.calls import command, data, ok, remarks, statuses
 
 pytestmark = pytest.mark.django_db
@@ -65,3 +67,8 @@ def test_with_the_summary_off_the_command_fails_and_says_so(configure):
 def test_options_that_would_be_ignored_are_refused(words):
     with pytest.raises(CommandError, match="--by"):
         command("top", *words.split())
+
+
+def test_the_table_says_when_its_figures_began(flood):
+    start = when(moment(traffic.start(60)))
+    assert f"All traffic since {start}: 4 " in command("top", "--by", "view", "--minutes", 60)

@@ -11,6 +11,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError
 
 from ratelimit_window.models import Override, Rule
+from ratelimit_window.records import CommandEntry
 from ratelimit_window.request import clients
 from ratelimit_window.rules.ruleset import settings_rules
 from tests.support.calls import command, remarks, statuses
@@ -146,3 +147,27 @@ def test_a_drastic_rule_gets_a_warning(tmp_path):
     file.write_text(json.dumps({"version": 1, "rules": [{"name": "all", "action": "block"}]}))
     command("import", file, "--dry-run", stderr=errors)
     assert "all: It refuses every request" in errors.getvalue()
+
+
+def test_a_large_import_takes_few_queries_and_records_each_change(
+    tmp_path, django_assert_max_num_queries
+):
+    def load(numbers, **terms):
+        overrides = [
+            {"limit": "r", "client": f"10.0.{n // 256}.{n % 256}", **terms} for n in numbers
+        ]
+        rules = [{"name": "r", "rate": "9/m"}]
+        file = tmp_path / "large.json"
+        file.write_text(json.dumps({"version": 1, "rules": rules, "overrides": overrides}))
+        with django_assert_max_num_queries(60):
+            command("import", file, "--prune")
+
+    load(range(700), rate="5/m", reason="trial")
+    load(range(100, 800), rate="6/m")
+    assert list(Override.objects.values_list("rate", "reason")) == [("6/m", "")] * 700
+    entries = CommandEntry.objects.filter(model="override")
+    assert entries.count() == 700 + 800
+    kept = Override.objects.get(client="10.0.0.100")
+    assert [each.change_message for each in entries.filter(object_id=kept.pk)][1:] == [
+        'rate: "5/m" → "6/m"; reason: "trial" → empty'
+    ]

@@ -265,8 +265,10 @@ class Command(BaseCommand):
     def _print(self, data: Any, draw: Callable[[], RenderableType]) -> None:
         if self.as_json:
             self.stdout.write(json.dumps(data, indent=2, default=vars))
+        elif isinstance(drawn := draw(), str):  # laying out a long text would take seconds
+            self.stdout.write(drawn)
         else:
-            self.console.print(draw())
+            self.console.print(drawn)
 
     def _console(self, stream: Any, options: dict[str, Any]) -> Console:
         terminal_like = bool(options["force_color"] or stream.isatty())

@@ -15,7 +15,7 @@ Positions count words of 8 bytes, and 0 means none.
 import secrets
 from collections.abc import Container, Iterator, Mapping
 from struct import Struct
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...core import ring
 from ...core.windows import Window
@@ -105,50 +105,58 @@ def skim(
 ) -> Skimmed:
     """`Store.skim`, in a copy of some records. The loop may run a million times for `top`."""
     found: list[Counter] = []
-    left_out: dict[Kind, int] = {}
-    kinds: dict[tuple[bytes, int, int], list[Any]] = {}
+    kinds: dict[tuple[bytes, int], _Tally] = {}
     data, read, internal = bytes(records), _READING.unpack_from, ord(INTERNAL)
-    following, end = 0, len(data)
+    following, end, slot_size = 0, len(data), ring.SLOT_SIZE
     last = end - _READING.size
     while (at := following) < last:
         size, capacity, packed, split, length, stamp, newest, oldest, banned, used, quota = read(
             data, at
         )
         following += size * 8
-        if not size or following > end:  # the file is damaged
+        start = at + KEY_AT + capacity * slot_size
+        client_at = start + split
+        if not size or following > end or start + length > end:  # the file is damaged
             break
-        if not packed:
+        if not packed or (split < length and data[client_at] == internal):
             continue
-        start = at + KEY_AT + capacity * ring.SLOT_SIZE
-        label = data[start : start + split], packed, quota
-        if (known := kinds.get(label)) is None:
-            name, period = (
-                label[0].decode("utf-8", "replace").rsplit(":", 2)[0],
-                unpack_period(packed),
-            )
-            floor = min(floors.get((name, period, quota), 0), quota)
-            known = kinds[label] = [0, name, period, now - period, floor, only in (None, name)]
-        _, name, period, edge, floor, wanted = known
-        if not wanted or (stamp <= edge and banned <= now):
-            continue
-        key = data[start + split : start + length]
-        if key and key[0] == internal:
+        prefix = data[start:client_at]
+        if (kind := kinds.get((prefix, quota))) is None:
+            kind = kinds[prefix, quota] = _Tally(prefix, packed, quota, now, floors)
+        if (stamp <= kind.edge and banned <= now) or (only is not None and only != kind.name):
             continue
         # `used` may include slots that have left, but the newest one has not.
-        low = used < floor and newest and banned <= now
-        if low and not (clients and key.decode("utf-8", "replace") in clients):
-            known[0] += 1
+        low = used < kind.floor and newest and banned <= now
+        if low and not (clients and _text(data[client_at : start + length]) in clients):
+            kind.left_out += 1
             continue
         wait = 0
-        if banned or used >= quota or not edge < oldest <= now:  # else the total is right
-            window = Window(name, quota, period, max(banned - now, 0))
+        if banned or used >= quota or not kind.edge < oldest <= now:  # else the total is right
+            window = Window(kind.name, quota, kind.period, max(banned - now, 0))
             used, wait, _, _ = ring.hit(records, at + RING_AT, capacity, now, window, 1, True)
         if used or wait:
-            fields = name, period, key.decode("utf-8", "replace"), quota, used, wait
-            found.append(tuple.__new__(Counter, fields))  # in half the time of calling the class
-    for (_, _, quota), (count, name, period, *_) in kinds.items():
-        left_out[name, period, quota] = count
-    return found, left_out
+            client = _text(data[client_at : start + length])
+            # This takes half the time of calling the class.
+            found.append(
+                tuple.__new__(Counter, (kind.name, kind.period, client, quota, used, wait))
+            )
+    return found, {(x.name, x.period, quota): x.left_out for (_, quota), x in kinds.items()}
+
+
+class _Tally:
+    """What `skim` works out once for each kind of counter."""
+
+    def __init__(
+        self, prefix: bytes, packed: int, quota: int, now: int, floors: Mapping[Kind, int]
+    ) -> None:
+        self.name, self.period = _text(prefix).rsplit(":", 2)[0], unpack_period(packed)
+        self.edge = now - self.period  # a slot stamped then or earlier has left
+        self.floor = min(floors.get((self.name, self.period, quota), 0), quota)
+        self.left_out = 0
+
+
+def _text(key: bytes) -> str:
+    return key.decode("utf-8", "replace")
 
 
 def saved(records: bytearray, now: int) -> Iterator[Saved]:

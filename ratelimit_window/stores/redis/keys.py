@@ -2,6 +2,7 @@
 
 import logging
 import re
+from functools import lru_cache
 from typing import Any
 
 from django.core.cache.backends.base import BaseCache, default_key_func
@@ -13,7 +14,7 @@ logger = logging.getLogger("ratelimit_window")
 
 VERSION = 1
 
-_COUNTER = re.compile(r"([^{]*):(\d+(?:\.\d+)?):{(.*)}", re.DOTALL)
+_WINDOW = re.compile(r"(.*):(\d+(?:\.\d+)?):", re.DOTALL)
 
 
 class Keys:
@@ -70,10 +71,17 @@ def pattern(prefix: str, name: str | None) -> bytes:
 
 def parts(prefix: str, key: bytes) -> tuple[str, int, str] | None:
     """Limit, period and client, if the key is the counter of an ordinary client."""
-    found = _COUNTER.fullmatch(key.decode(errors="replace"), len(prefix))
-    if not found or found[3].startswith(INTERNAL):
+    head, _, rest = key.decode(errors="replace")[len(prefix) :].partition("{")
+    window = _window(head)
+    if not window or rest[-1:] != "}" or rest[:1] == INTERNAL:
         return None
-    return found[1], round(float(found[2]) * 1000), found[3]
+    return window[0], window[1], rest[:-1]
+
+
+@lru_cache(maxsize=4096)
+def _window(head: str) -> tuple[str, int] | None:
+    found = _WINDOW.fullmatch(head)
+    return (found[1], round(float(found[2]) * 1000)) if found else None
 
 
 def hash_tag(key: bytes) -> bytes:

@@ -190,8 +190,11 @@ elseif operation == COUNT then -- quota, used and wait, on the terms of the late
   for i, key in ipairs(KEYS) do
     local _, period = struct.unpack(TERMS, ARGV[1], i * 40 - 29)
     local value = redis.call('GET', key)
-    local _, _, _, _, quota = load(value, period)
-    local used, wait = hit(key, value, true, quota, period, 1, math.huge)
+    local _, _, banned, used, quota = load(value, period)
+    local wait = 0
+    if banned > now or used >= quota then
+      used, wait = hit(key, value, true, quota, period, 1, math.huge)
+    end
     answer[i] = struct.pack('<i8i8i8', quota, used, wait)
   end
 

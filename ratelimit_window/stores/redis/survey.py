@@ -75,11 +75,14 @@ def _read(servers: Servers, prefix: str, found: list[bytes], only: str | None) -
             if only in (None, name):
                 named.append(counter)
                 items.append((key, terms(0, period, 0, 0, 0)))
-    for positions, reply in run(servers, COUNT, items):
-        readings = zip(positions, _READING.iter_unpack(reply), strict=True)
+    if servers.only and items:  # which spares asking where each key lies
+        replies = run_on(servers, servers.only, COUNT, items, list(range(len(items))))
+    else:
+        replies = run(servers, COUNT, items)
+    for positions, reply in replies:
         counters += [
-            Counter(*named[position], quota, used, wait)
-            for position, (quota, used, wait) in readings
-            if used or wait > 0
+            tuple.__new__(Counter, named[position] + reading)  # quicker than calling the class
+            for position, reading in zip(positions, _READING.iter_unpack(reply), strict=True)
+            if reading[1] or reading[2] > 0  # used, wait
         ]
     return counters
