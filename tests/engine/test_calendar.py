@@ -187,7 +187,7 @@ def test_a_rule_is_put_in_words_and_survives_the_rule_file(tmp_path):
 def test_a_rule_is_called_needless_only_if_it_is(rules, strict, loose, hidden):
     rules({"rate": strict}, {"rate": loose})
     ruleset = Catalog().ruleset
-    assert bool(redundancy.hidden(ruleset, ruleset.rules["r1"])) is hidden
+    assert bool(redundancy.Index(ruleset).hidden(ruleset.rules["r1"])) is hidden
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from ratelimit_window.contrib.drf import RuleThrottle, Throttle
 from ratelimit_window.models import Override, Rule
 from ratelimit_window.operations import history
 from ratelimit_window.operations.steering import after
+from ratelimit_window.records import CommandEntry
 from ratelimit_window.rules.overrides import Overrides
 from ratelimit_window.rules.ruleset import RuleSet
 from tests.contrib.test_ninja import mount  # noqa: F401
@@ -189,7 +190,7 @@ def test_setting_a_group_leaves_everyones_override_and_warns_of_shared_counters(
     assert statuses("/a/", 1) == [429]
 
 
-def test_changes_by_command_are_in_the_history(traffic, tmp_path, monkeypatch):
+def test_changes_by_command_are_in_the_history(traffic, tmp_path):
     command("set", "a", "--rate", "5/m")
     (tmp_path / "file").write_text(command("export"))
     command("set", "a", "--rate", "6/m")
@@ -197,11 +198,10 @@ def test_changes_by_command_are_in_the_history(traffic, tmp_path, monkeypatch):
     command("import", tmp_path / "file")
     said = [entry.get_change_message() for entry in history.of(Override.objects.get())]
     assert said[1:] == ['rate: "5/m" → "6/m"', 'rate: "6/m" → "5/m"']
-    recorded = []
-    monkeypatch.setattr(
-        history, "record", lambda _, row, *values: recorded.append((row.pk > 0, *values))
-    )
     command("unset", "a")
     command("import", tmp_path / "file")
-    values = {"limit": "a", "rate": "5/m"}
-    assert recorded == [(True, values, {}), (True, {}, values)]
+    added, deleted = CommandEntry.objects.order_by("-pk")[:2]
+    assert deleted.change_message == 'Deleted: limit "a"; rate "5/m"'
+    assert added.change_message == 'Added: limit "a"; rate "5/m"'
+    assert deleted.object_id.isdigit()
+    assert history.of(Override.objects.get())[-1] == added
