@@ -3,6 +3,9 @@
 import pytest
 from django.core.management import CommandError
 
+from ratelimit_window.operations import traffic
+from ratelimit_window.operations.catalog import when
+from ratelimit_window.rules.rule import moment
 from tests.support.calls import command, data, ok, remarks, statuses
 
 pytestmark = pytest.mark.django_db
@@ -27,6 +30,7 @@ def flood(serve):
 def test_the_heaviest_source_comes_first(flood, by, name):
     first, _ = data("top", "--by", by)
     assert first.pop("seconds") > 0
+    assert first.pop("since") == traffic.start(5).isoformat()
     assert first == {"name": name, "requests": 3, "share": 0.75, "estimated": False}
     assert command("top", "--by", by).splitlines()[2].split()[:3] == [name, "3", "75.0%"]
 
@@ -63,3 +67,8 @@ def test_with_the_summary_off_the_command_fails_and_says_so(configure):
 def test_options_that_would_be_ignored_are_refused(words):
     with pytest.raises(CommandError, match="--by"):
         command("top", *words.split())
+
+
+def test_the_table_says_when_its_figures_began(flood):
+    start = when(moment(traffic.start(60)))
+    assert f"All traffic since {start}: 4 " in command("top", "--by", "view", "--minutes", 60)

@@ -13,13 +13,13 @@ Positions count words of 8 bytes, and 0 means none.
 """
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from struct import Struct
 from typing import NamedTuple
 
 from ...core import ring
 from ...core.windows import Window
-from ..base import INTERNAL, Counter
+from ..base import INTERNAL, Counter, Kind, Skimmed
 
 VERSION = 2
 MAGIC = b"rlwindow" + VERSION.to_bytes(8, "little")
@@ -50,6 +50,8 @@ MAX_KEY = 400  # bytes that are kept for `scan`; the fingerprint covers all of a
 
 # A record from its size to its ring's quota.
 SUMMARY = Struct("<16xHB?IHHq4xqqII")
+# The same with the count of the newest slot, and without whether it has refused a hit.
+_READING = Struct("<16xHBxIHHqIqqII")
 KEY_AT = RING_AT + ring.HEADER_SIZE  # plus the ring's slots
 
 
@@ -94,23 +96,67 @@ def live(records: ring.Buffer, now: int) -> Iterator[tuple[int, tuple[int, ...]]
         at += size * 8
 
 
-def counters(records: bytearray, now: int, only: str | None) -> list[Counter]:
-    found = []
-    for at, summary in live(records, now):
-        _, capacity, _, packed, split, length, _, oldest, banned, used, quota = summary
-        start = at + KEY_AT + capacity * ring.SLOT_SIZE
-        key = records[start : start + length].decode("utf-8", "replace")
-        name, client = key[: split - 1].rpartition(":")[0], key[split:]
-        if (only is not None and name != only) or client[:1] == INTERNAL:
+def skim(
+    records: bytearray,
+    now: int,
+    only: str | None,
+    floors: Mapping[Kind, int],
+    clients: Container[str],
+) -> Skimmed:
+    """`Store.skim`, in a copy of some records. The loop may run a million times for `top`."""
+    found: list[Counter] = []
+    kinds: dict[tuple[bytes, int], _Tally] = {}
+    data, read, internal = bytes(records), _READING.unpack_from, ord(INTERNAL)
+    following, end, slot_size = 0, len(data), ring.SLOT_SIZE
+    last = end - _READING.size
+    while (at := following) < last:
+        size, capacity, packed, split, length, stamp, newest, oldest, banned, used, quota = read(
+            data, at
+        )
+        following += size * 8
+        start = at + KEY_AT + capacity * slot_size
+        client_at = start + split
+        if not size or following > end or start + length > end:  # the file is damaged
+            break
+        if not packed or (split < length and data[client_at] == internal):
             continue
-        period, wait = unpack_period(packed), 0
-        if banned or used >= quota or not now - period < oldest <= now:  # else the total is right
-            window = Window(name, quota, period, max(banned - now, 0))
+        prefix = data[start:client_at]
+        if (kind := kinds.get((prefix, quota))) is None:
+            kind = kinds[prefix, quota] = _Tally(prefix, packed, quota, now, floors)
+        if (stamp <= kind.edge and banned <= now) or (only is not None and only != kind.name):
+            continue
+        # `used` may include slots that have left, but the newest one has not.
+        low = used < kind.floor and newest and banned <= now
+        if low and not (clients and _text(data[client_at : start + length]) in clients):
+            kind.left_out += 1
+            continue
+        wait = 0
+        if banned or used >= quota or not kind.edge < oldest <= now:  # else the total is right
+            window = Window(kind.name, quota, kind.period, max(banned - now, 0))
             used, wait, _, _ = ring.hit(records, at + RING_AT, capacity, now, window, 1, True)
         if used or wait:
+            client = _text(data[client_at : start + length])
             # This takes half the time of calling the class.
-            found.append(tuple.__new__(Counter, (name, period, client, quota, used, wait)))
-    return found
+            found.append(
+                tuple.__new__(Counter, (kind.name, kind.period, client, quota, used, wait))
+            )
+    return found, {(x.name, x.period, quota): x.left_out for (_, quota), x in kinds.items()}
+
+
+class _Tally:
+    """What `skim` works out once for each kind of counter."""
+
+    def __init__(
+        self, prefix: bytes, packed: int, quota: int, now: int, floors: Mapping[Kind, int]
+    ) -> None:
+        self.name, self.period = _text(prefix).rsplit(":", 2)[0], unpack_period(packed)
+        self.edge = now - self.period  # a slot stamped then or earlier has left
+        self.floor = min(floors.get((self.name, self.period, quota), 0), quota)
+        self.left_out = 0
+
+
+def _text(key: bytes) -> str:
+    return key.decode("utf-8", "replace")
 
 
 def saved(records: bytearray, now: int) -> Iterator[Saved]:
