@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import os
 import sys
 from functools import reduce
 
@@ -12,7 +11,21 @@ from django.views import View
 
 from tests.support.servers import Memcached, Redis
 
-from .harness import ROOMY, ROUNDS, added, heading, new, new_view, returning, row, start_django
+from .harness import (
+    REFUSED_CLIENTS,
+    ROOMY,
+    added,
+    as_coroutine_function,
+    heading,
+    new,
+    new_view,
+    requests_made,
+    returning,
+    row,
+    served,
+    start_django,
+    use_one_core,
+)
 
 PEERS = [
     "django-ratelimit",
@@ -20,6 +33,10 @@ PEERS = [
     "django-smart-ratelimit",
     "django-fast-ratelimit",
 ]
+MEMORY = {
+    "BACKEND": "django.core.cache.backends.locmem.LocMemCache",
+    "OPTIONS": {"MAX_ENTRIES": 10**6},
+}
 
 
 def decorators(store, server):
@@ -79,13 +96,6 @@ def decorators(store, server):
     return found, forget
 
 
-def as_coroutine_function(view):
-    async def awaiting(request):
-        return await view(request)
-
-    return awaiting
-
-
 def answering(view):
     """Two peers refuse by raising. This is the least that a site must then do."""
     from django.core.exceptions import PermissionDenied
@@ -105,18 +115,55 @@ def class_view(decorator):
     return method_decorator(decorator, "get")(made).as_view()
 
 
+def stacked(limiter, rates=("1000000/m", ROOMY, "1000000/d")):
+    return reduce(lambda view, rate: limiter(rate)(view), rates, new_view())
+
+
+def metered(rate, actual):
+    """A view that charges an estimate of 100, and then settles at the actual cost, if any."""
+    from ratelimit_window import Limit
+
+    view = new_view()
+    limit = Limit(rate, name=view.__name__)
+
+    def serve(request):
+        decision = limit.hit(request.META["REMOTE_ADDR"], cost=100)
+        if actual:
+            decision.settle(actual)
+        return view(request) if decision else HttpResponse(status=429)
+
+    return serve
+
+
+def api(throttle=None, rate=None):
+    from rest_framework.views import APIView
+
+    name = new_view().__name__
+    throttles = [type(name, (throttle,), {"rate": rate, "scope": name})] if throttle else []
+    attributes = {"throttle_classes": throttles, "authentication_classes": []}
+    return type(name, (APIView,), attributes | {"get": lambda *_: HttpResponse("ok")}).as_view()
+
+
+def throttled(rate):
+    from rest_framework import throttling
+
+    from ratelimit_window.contrib import drf
+
+    return {
+        "ours": api(drf.AnonRateThrottle, rate),
+        "its own": api(throttling.AnonRateThrottle, rate),
+    }
+
+
 def report(case, times):
-    best = min((times[name] for name in times if name != "ours"), default=None)
-    ratio = f"{times['ours'] / best:.2f}" if best else "-"
-    row(case, *(times.get(name, "-") for name in ("ours", *PEERS)), ratio)
+    row(case, *(times.get(name, "-") for name in ("ours", *PEERS)), times.ratio("ours"))
 
 
-def compare(store, limiters, forget):
+def compare(store, calls, limiters, forget):
     from ratelimit_window import Limit
     from ratelimit_window.middleware import RateLimitMiddleware
     from ratelimit_window.models import Rule
 
-    calls = 400 if store == "local" else 200
     heading(f"Store: {store}. Microseconds added.", "Case", "ours", *PEERS, "Ratio")
 
     def run(case, build, clients, admitted=True, bare=None, only=limiters):
@@ -131,30 +178,24 @@ def compare(store, limiters, forget):
     def exhausted(limiter):
         return answering(limiter("1/h")(new_view()))
 
-    def stacked(limiter):
-        rates = "1000000/m", ROOMY, "1000000/d"
-        return reduce(lambda view, rate: limiter(rate)(view), rates, new_view())
+    def two_rates(limiter):
+        rates = "1000000/m", ROOMY
+        return stacked(limiter, [", ".join(rates)] if limiter is limiters["ours"] else rates)
 
     for version in (4, 6) if store == "local" else (4,):
         run(f"Returning client, IPv{version}", plain, returning(version=version))
         run(f"New client, IPv{version}", plain, new(version))
-        run(f"Refused, IPv{version}", exhausted, returning(20, version), admitted=False)
+        run(
+            f"Refused, IPv{version}", exhausted, returning(REFUSED_CLIENTS, version), admitted=False
+        )
+    run("Two rates (ours on one decorator)", two_rates, returning())
     run("Three limits", stacked, returning())
     run("`method_decorator`", lambda limiter: class_view(limiter(ROOMY)), returning())
     with_async = [name for name in ("ours", *PEERS[2:]) if name in limiters]
     run("Async view", lambda limiter: limiter(ROOMY)(new_view(True)), returning(), only=with_async)
 
     def with_a_place(limiter):
-        view = limiter("4 at once")(new_view())
-
-        def serve(request):
-            """What Django's handler does, without the rest of its work."""
-            request.resolver_match = True
-            response = view(request)
-            vars(request).pop("close", tuple)()
-            return response
-
-        return serve
+        return served(limiter("4 at once")(new_view()))
 
     run("A place, taken and freed", with_a_place, returning(), only=["ours"])
 
@@ -170,91 +211,51 @@ def compare(store, limiters, forget):
 
 
 def compare_settling(calls):
-    from ratelimit_window import Limit
-
-    view = new_view()
-
-    def metered(rate, actual):
-        limit = Limit(rate, name=new_view().__name__)
-
-        def serve(request):
-            decision = limit.hit(request.META["REMOTE_ADDR"], cost=100)
-            if actual:
-                decision.settle(actual)
-            return view(request)
-
-        return serve
-
     heading("`Limit.hit` and `settle`.", "Case", "Hit and settle", "Hit alone", "Ratio")
     for rates, rate in ("One rate", "1000000000/h"), ("Two", "1000000000/h, 1000000000/month"):
         costs = {"hit": None, "lower": 60, "higher": 140}
         views = {case: metered(rate, cost) for case, cost in costs.items()}
-        times = added(views, view, returning(), calls=calls)
+        times = added(views, new_view(), returning(), calls=calls)
         for case in "lower", "higher":
-            ratio = f"{times[case] / times['hit']:.2f}"
-            row(f"{rates}, {case} cost", times[case], times["hit"], ratio)
+            row(f"{rates}, {case} cost", times[case], times["hit"], times.ratio(case, "hit"))
 
 
 def compare_drf(calls):
-    from rest_framework import throttling
-    from rest_framework.views import APIView
-
-    from ratelimit_window.contrib import drf
-
-    def api(base=None, rate=None):
-        name = new_view().__name__
-        throttles = [type(name, (base,), {"rate": rate, "scope": name})] if base else []
-        attributes = {"throttle_classes": throttles, "authentication_classes": []}
-        return type(name, (APIView,), attributes | {"get": lambda *_: HttpResponse("ok")}).as_view()
-
     heading("REST framework's AnonRateThrottle.", "Rate", "ours", "its own", "Ratio")
-    # As many clients as leave each just within its quota at the end.
-    for rate, clients in (
-        ("10/m", calls * (ROUNDS + 1) // 10 + 1),
-        ("10000/h", calls * (ROUNDS + 1) // 10_000 + 1),
-    ):
-        views = {
-            "ours": api(drf.AnonRateThrottle, rate),
-            "its own": api(throttling.AnonRateThrottle, rate),
-        }
-        turn = iter(range(10**9))
-        # Each of the three batches in a round goes on where its own last one ended.
-        pick = returning(clients)
+    for rate, quota in ("10/m", 10), ("10000/h", 10_000):
+        clients = returning(requests_made(calls) // quota + 1)  # each ends within its quota
+        times = added(throttled(rate), api(), clients, calls=calls)
+        row(rate, *times.values(), times.ratio("ours"))
 
-        def rotating(number, turn=turn, pick=pick):
-            return pick(next(turn) // (3 * calls) * calls + number)
 
-        times = added(views, api(), rotating, calls=calls)
-        row(rate, *times.values(), f"{times['ours'] / times['its own']:.2f}")
+def start_on(store, server):
+    """Django, with every limiter on one store."""
+    start_django(
+        CACHES={"default": server.cache() if server else MEMORY},
+        RATELIMIT_BACKEND="redis" if store == "redis" else "memory",
+        RATELIMIT_REDIS={"host": "127.0.0.1", "port": server and server.port},
+        RATELIMIT_TRUSTED_PROXIES=[],
+    )
 
 
 @contextlib.contextmanager
 def started(store):
-    """Django and every limiter on one store. Gives the server, if there is one."""
-    # On two cores of a virtual machine, waking the server takes from 20 to 80 µs by chance.
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    kind = {"local": contextlib.nullcontext, "redis": Redis, "memcached": Memcached}[store]
-    memory = {
-        "BACKEND": "django.core.cache.backends.locmem.LocMemCache",
-        "OPTIONS": {"MAX_ENTRIES": 10**6},
-    }
-    with kind() as server:
-        start_django(
-            CACHES={"default": server.cache() if server else memory},
-            RATELIMIT_BACKEND="redis" if store == "redis" else "memory",
-            RATELIMIT_REDIS={"host": "127.0.0.1", "port": server and server.port},
-            RATELIMIT_TRUSTED_PROXIES=[],
-        )
+    """Gives the server, if there is one."""
+    use_one_core()
+    with {"local": contextlib.nullcontext, "redis": Redis, "memcached": Memcached}[
+        store
+    ]() as server:
+        start_on(store, server)
         yield server
 
 
 def main(store):
+    calls = 100 if store == "local" else 25
     with started(store) as server:
-        compare(store, *decorators(store, server))
-        compare_settling(300)
+        compare(store, calls, *decorators(store, server))
+        compare_settling(calls)
         if store != "memcached":
-            compare_drf(300)
+            compare_drf(100)
 
 
 if __name__ == "__main__":

@@ -26,9 +26,7 @@ def main():
         Rule.objects.all().delete()
         Rule.objects.create(name="r", action="block", **condition)
         return [
-            added(middleware, view, lambda n, t=text: {key: t.format(n)}, calls=200, rounds=15)[
-                "ours"
-            ]
+            added(middleware, view, lambda n, t=text: {key: t.format(n)}, rounds=21)["ours"]
             for text in texts
         ]
 

@@ -1,14 +1,13 @@
 """End to end with wrk, beside an unlimited view; and how soon an edit reaches every worker."""
 
 import re
-import statistics
 import subprocess
 import time
 
 from tests.support.servers import Redis, program
 from tests.support.site import Site
 
-from .harness import heading, row
+from .harness import Times, heading, in_rounds, row
 
 SERVERS = {
     "gunicorn, 4 workers": ((), {}, ""),
@@ -27,7 +26,7 @@ def wrk(site, path):
         program("wrk"),
         "-t1",
         "-c16",
-        "-d2s",
+        "-d1s",
         "--latency",
         f"http://127.0.0.1:{site.port}{path}",
     ]
@@ -41,15 +40,21 @@ def wrk(site, path):
 def throughput(store, cache):
     for name, (options, arguments, prefix) in SERVERS.items():
         with Site(*options, cache=cache, **arguments, **ONLY_OURS) as site:
-            paths = f"/{prefix}open/", f"/{prefix}roomy/"
-            wrk(site.warm(), paths[1])
-            runs = [[wrk(site, path) for path in paths] for _ in range(5)]
-            (free, free_p99), (limited, p99) = (
-                [statistics.median(figure) for figure in zip(*each, strict=True)]
-                for each in zip(*runs, strict=True)
-            )
+            row(name, store, *with_and_without(site.warm(), f"/{prefix}open/", f"/{prefix}roomy/"))
             assert "store is down" not in site.log()
-            row(name, store, round(free), round(limited), f"{limited / free:.0%}", free_p99, p99)
+
+
+def with_and_without(site, free, limited):
+    p99s = {free: [], limited: []}
+
+    def measure(path, number):
+        speed, p99 = wrk(site, path)
+        p99s[path].append(p99)
+        return speed
+
+    wrk(site, limited)
+    speeds = in_rounds(p99s, measure, rounds=7)
+    return *map(round, speeds.values()), speeds.ratio(limited, style=".0%"), *Times(p99s).values()
 
 
 def delay(store, cache):
@@ -75,7 +80,7 @@ if __name__ == "__main__":
             "Unlimited p99, ms",
             "Limited p99, ms",
         )
-        heading("wrk with 16 connections; medians of five runs.", "Server", "Store", *columns)
+        heading("wrk with 16 connections; medians of seven rounds.", "Server", "Store", *columns)
         for each in stores.items():
             throughput(*each)
         heading("From save() until all 4 workers obey; worst of six.", "Store", "Seconds")

@@ -42,7 +42,7 @@ def main(kind):
         times = added(views | {"peer": limiters[PEERS[1]](ROOMY)(new_view())}, bare, returning())
         heading(f"Store: {kind}. Running total.", "Step", "Microseconds", f"Share of {PEERS[1]}")
         for name in views:
-            row(name, times[name], f"{times[name] / times['peer']:.2f}")
+            row(name, times[name], times.ratio(name, "peer"))
 
 
 if __name__ == "__main__":

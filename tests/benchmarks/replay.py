@@ -1,4 +1,4 @@
-"""replay: lines a second, and memory, at one and ten million lines from 20,000 clients."""
+"""replay: lines a second, and memory, for a log and one ten times longer, from 20,000 clients."""
 
 import json
 import os
@@ -9,8 +9,9 @@ import time
 
 from tests.support.site import Site
 
-from .harness import address, heading, row
+from .harness import QUICK, address, heading, row
 
+LINES = 3000 if QUICK else 300_000
 AGENT = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Safari/537.36"
 
 
@@ -30,8 +31,13 @@ def measure(name, site, log, lines, *options):
     command.append("--proxies=0")  # the clients have private addresses
     started = time.perf_counter()
     process = subprocess.Popen(command, **site.popen, stdout=subprocess.PIPE)
-    [report] = json.load(process.stdout)
-    _, _, usage = os.wait4(process.pid, 0)
+    try:
+        [report] = json.load(process.stdout)
+    except BaseException:
+        process.kill()
+        raise
+    finally:
+        _, _, usage = os.wait4(process.pid, 0)
     assert report["requests"] == lines
     speed = round(lines / (time.perf_counter() - started), -3)
     row(
@@ -46,10 +52,10 @@ if __name__ == "__main__":
     heading("replay of a combined log.", "Candidate", "Lines", "Lines a second", "Peak memory, MiB")
     limits = [{"name": "items", "path": "/items/*", "rate": "30/m"}]
     with Site(workers=1, RATELIMIT_WINDOW={"LIMITS": limits}) as site:
-        for lines in 1_000_000, 10_000_000:
+        for lines in LINES, 10 * LINES:
             write_log(site.folder / "access.log", lines)
             given = site, site.folder / "access.log", lines
             measure("one rate", *given, "--rate", "30/m")
-            if lines == 1_000_000:
+            if lines == LINES:
                 measure("one rate, by agent", *given, "--rate", "30/m", "--by", "agent")
                 measure("one rule", *given)

@@ -66,7 +66,7 @@ def main():
     def missing(paths):
         views = middleware | {"whole": whole_request()}
         times = added(views, view, visiting("/api/v1/other/{}/", paths))
-        return f"{times['ours']:.1f} ({times['ours'] / times['whole']:.1%})"
+        return f"{times['ours']:.1f} ({times.ratio('ours', style='.1%')})"
 
     heading(
         "Middleware on the local store; microseconds added, and as a share of a trivial request.",
@@ -97,7 +97,7 @@ def main():
 
     heading("The decorator on the local store.", "Case", "Microseconds added")
     quotas = {f"Limit of {q:,}": ratelimit(f"{q}/h")(new_view()) for q in (10, 1_000_000)}
-    for case, time in added(quotas, view, returning(1000), calls=1000, rounds=9).items():
+    for case, time in added(quotas, view, returning(1000)).items():
         row(f"{case}, 1,000 clients", time)
     limited = {"ours": ratelimit(ROOMY)(new_view())}
     row("One client", cost(returning(1), limited))

@@ -15,9 +15,9 @@ from django.core.handlers.wsgi import WSGIHandler
 from django.test import override_settings
 from django.urls import path
 
-from .harness import address, heading, new_view, row, start_django
+from .harness import QUICK, address, heading, new_view, row, start_django
 
-TURNS, CALLS, SECONDS = 100, 200, 6
+TURNS, CALLS, SECONDS = (3, 200, 0.5) if QUICK else (100, 100, 4)
 BROWSER = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/%d.0"
 # The middleware of a project made by startproject.
 USUAL = [

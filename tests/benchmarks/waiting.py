@@ -38,7 +38,7 @@ def seconds(limit, call, processes):
     context = multiprocessing.get_context("fork")
     times = context.Queue()
     arguments = limit, call, processes, context.Barrier(processes), times
-    workers = [context.Process(target=work, args=arguments) for _ in range(processes)]
+    workers = [context.Process(target=work, args=arguments, daemon=True) for _ in range(processes)]
     for worker in workers:
         worker.start()
     starts, ends, admitted = zip(*(times.get(timeout=60) for _ in workers), strict=True)
