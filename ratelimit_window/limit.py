@@ -12,7 +12,7 @@ from asgiref.sync import sync_to_async
 from .core.rates import MAX_SECONDS
 from .core.windows import Charge, Verdict
 from .engine import limiter, process, settling, values, waiting
-from .engine.charges import charges_for, may_block
+from .engine.charges import charges_for
 from .engine.decision import Decision
 from .engine.layer import open_layers
 from .engine.process import Limiter
@@ -151,14 +151,7 @@ class Limit:
         self, own: Limiter, client: Any, cost: float, any_spelling: bool = False
     ) -> list[Charge]:
         ruleset = own.loader.ruleset
-        if (
-            self._limit.rate_of
-            or self.name in ruleset.by_group
-            or (
-                values.as_request(client) is not None
-                and may_block(client, (self._limit,), (), ruleset)
-            )
-        ):
+        if values.may_block(self._limit, client, ruleset):
             return await sync_to_async(self._charges)(ruleset, client, cost, any_spelling)
         return self._charges(ruleset, client, cost, any_spelling)
 

@@ -88,9 +88,9 @@ def _charges(
             if not limits:
                 raise invalid("There is no limit called %(value)s.", name)
             check_name(name, (each.name for each in limits))
-    if request is None:
-        values.client_of(_USER_KEY, client)  # an anonymous user is the caller's mistake
-    elif lifted := _lifted(request, ruleset):
+    # Outside the `try` below, since an anonymous user is the caller's mistake.
+    kind = _kind_of(client) if request is None else ""
+    if request is not None and (lifted := _lifted(request, ruleset)):
         limits = {each: rule for each, rule in limits.items() if not is_lifted(each.name, lifted)}
 
     charges: list[Charge] = []
@@ -100,11 +100,10 @@ def _charges(
             continue
         try:
             if request is None:
-                who = _client_of_value(limit, client, name is not None)
+                meant = _is_for(limit.key, kind)
+                who = _client_of_value(limit, client, meant, name is not None)
                 # A value does not show whether its requests come from a rule's network or host.
-                if _is_for(limit.key, client) and not (
-                    rule and (rule.networks or rule.asks_headers)
-                ):
+                if meant and not (rule and (rule.networks or rule.asks_headers)):
                     expected.add((limit.name, who))
                 windows = _windows_of_value(limit, who, client, ruleset)
             else:
@@ -147,28 +146,31 @@ def _of_request(
     return who, values.windows(limit, who, given, request, ruleset)
 
 
-def _is_for(key: Key, value: object) -> bool:
-    """Is the key meant for this kind of client? A function is for the kinds that have no key."""
-    if key.takes_values or len(key.parts) > 1:
-        return False
+def _kind_of(value: object) -> str:
+    """The kind of key that is meant for it. A function is for the clients that have no key."""
     client = values.client_of(_USER_KEY, value)
     if client == clients.GLOBAL:
-        return "global" in key.kinds
+        return "global"
     if client.startswith(clients.USER):
-        return "user" in key.kinds
-    if clients.of_address(client):
-        return key.kinds <= {"ip", "user", "network"}
-    return "callable" in key.kinds
+        return "user"
+    return "ip" if clients.of_address(client) else "callable"
 
 
-def _client_of_value(limit: Definition, value: object, named: bool) -> str:
+def _is_for(key: Key, kind: str) -> bool:
+    """Is the key meant for this kind of client?"""
+    if key.takes_values or len(key.parts) > 1:
+        return False
+    return key.kinds <= {"ip", "user", "network"} if kind == "ip" else kind in key.kinds
+
+
+def _client_of_value(limit: Definition, value: object, meant: bool, named: bool) -> str:
     key = limit.key
     who = values.client_of(key, value)
     if named and key.kinds == {"global"}:
         return clients.GLOBAL
     if (
         key.takes_values
-        or _is_for(key, value)
+        or meant
         or (who != clients.GLOBAL and key.may_read(value) and key.may_give(who))
         or (limit.standalone and not named)  # `hit` takes any value, so it may have counted this
     ):

@@ -8,6 +8,7 @@ from ..limits.definition import Definition
 from ..limits.keys import Key
 from ..request import clients, users
 from ..rules.ruleset import RuleSet
+from . import charges
 
 
 def as_request(client: object) -> Any:
@@ -35,6 +36,19 @@ def windows(
 ) -> tuple[Window, ...]:
     """With overrides applied. A user brings the groups that they may name."""
     visitor = as_request(value)
-    if visitor is None and limit.name in ruleset.by_group and hasattr(value, "is_authenticated"):
+    if visitor is None and _brings_groups(limit, value, ruleset):
         visitor = users.Visitor(value)
     return ruleset.windows(limit, client, given, visitor)
+
+
+def may_block(limit: Definition, value: object, ruleset: RuleSet) -> bool:
+    """Could finding the windows wait for I/O, and so stall an event loop?"""
+    if limit.rate_of:
+        return True
+    if (request := as_request(value)) is not None:
+        return charges.may_block(request, (limit,), (), ruleset)
+    return _brings_groups(limit, value, ruleset) and users.prefetched_groups(value) is None
+
+
+def _brings_groups(limit: Definition, value: object, ruleset: RuleSet) -> bool:
+    return limit.name in ruleset.by_group and hasattr(value, "is_authenticated")

@@ -37,9 +37,19 @@ def groups_of(request: HttpRequest, user: Any) -> frozenset[str]:
     """One query, however many rules and overrides ask; none if the groups were prefetched."""
     known = vars(getattr(request, "_request", request)).setdefault("_ratelimit_groups", {})
     if user.pk not in known:
-        groups = getattr(user, "groups", None)
-        known[user.pk] = frozenset(each.name for each in (groups.all() if groups else ()))
+        if (names := prefetched_groups(user)) is None:
+            groups = getattr(user, "groups", None)
+            names = frozenset(each.name for each in (groups.all() if groups else ()))
+        known[user.pk] = names
     return known[user.pk]  # type: ignore[no-any-return]
+
+
+def prefetched_groups(user: Any) -> frozenset[str] | None:
+    """Their names, or None if to read them might take a query."""
+    try:
+        return frozenset(vars(each)["name"] for each in user._prefetched_objects_cache["groups"])
+    except (AttributeError, KeyError):
+        return None
 
 
 @contextlib.contextmanager

@@ -65,6 +65,10 @@ class Overrides(dict[str, list[CompiledOverride]]):
             self.setdefault(override.key, []).append(override)
         self._rule = rule
         self.groups = [layers[0].group for layers in self.values() if layers[0].group]
+        self._groups_end = max(
+            (each.expires or math.inf for name in self.groups for each in self[_GROUP + name]),
+            default=0,
+        )
         networks = {key: parse_network(key) for key in self if is_network(key)}
         self._by_prefix = networks.keys()
         self._networks = NetworkMap((net, (net.prefixlen, key)) for key, net in networks.items())
@@ -83,8 +87,10 @@ class Overrides(dict[str, list[CompiledOverride]]):
         if self.groups and request is not None and self.asks_groups(at):
             user = users.signed_in_user(request)
             names = () if user is None else sorted(users.groups_of(request, user))
-            if of_groups := self._current([_GROUP + name for name in names], at):
-                found.append(max(of_groups, key=self._generosity(found)))
+            of_groups = self._current([_GROUP + name for name in names], at)
+            if len(of_groups) > 1:
+                of_groups = [max(of_groups, key=self._generosity(found))]
+            found += of_groups
         if self._networks:
             address, length = _place(client, request)
             around = sorted(self._networks.get(address))
@@ -102,7 +108,7 @@ class Overrides(dict[str, list[CompiledOverride]]):
 
     def asks_groups(self, at: int = 0) -> bool:
         """Once the last override for a group has expired, the query for groups is spared."""
-        return any(self._current([_GROUP + name], at) for name in self.groups)
+        return (at or clock.now()) < self._groups_end
 
     def may_hide(self, client: str, rate: Rate) -> bool:
         """Could the rate be that of a group or a network which the client alone does not show?"""

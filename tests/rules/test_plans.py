@@ -1,10 +1,11 @@
 """Overrides for a group or a network."""
 
 import pytest
-from asgiref.sync import async_to_sync
+from asgiref.sync import async_to_sync, sync_to_async
 from django.contrib.auth.models import Group, User
 from django.core.exceptions import ValidationError
 from django.core.management import CommandError
+from django.db.models import Prefetch, prefetch_related_objects
 from django.test import RequestFactory
 
 from ratelimit_window import Limit, ratelimit
@@ -205,3 +206,19 @@ def test_changes_by_command_are_in_the_history(traffic, tmp_path, monkeypatch):
     command("import", tmp_path / "file")
     values = {"limit": "a", "rate": "5/m"}
     assert recorded == [(True, values, {}), (True, {}, values)]
+
+
+@pytest.mark.parametrize(
+    ("groups", "hops"), [(None, 1), (Group.objects.all(), 0), (Group.objects.only("pk"), 1)]
+)
+def test_an_awaited_hit_uses_a_thread_only_to_query_groups(monkeypatch, groups, hops):
+    limit, ann, called = Limit("1/m", name="a", key="user"), member("ann", "pro"), []
+    override("5/m", group="pro")
+    if groups is not None:
+        prefetch_related_objects([ann], Prefetch("groups", groups))
+    monkeypatch.setattr(
+        "ratelimit_window.limit.sync_to_async", lambda f: called.append(f) or sync_to_async(f)
+    )
+    assert async_to_sync(limit.ahit)("192.0.2.1").quota == 1
+    assert async_to_sync(limit.ahit)(ann).quota == 5
+    assert len(called) == hops
