@@ -39,6 +39,10 @@ MEMORY = {
 }
 
 
+def by_address(request, *more):
+    return request.META["REMOTE_ADDR"]
+
+
 def decorators(store, server):
     """name: function from a rate to a decorator."""
     import django_fast_ratelimit
@@ -53,13 +57,11 @@ def decorators(store, server):
     storage = storage_from_string(uri.format(server and f"127.0.0.1:{server.port}"))
     strategy = "fixed-window" if store == "memcached" else "moving-window"  # it has no other there
 
-    def by_address(request):
-        return request.META["REMOTE_ADDR"]
-
-    def smart(rate):
+    def smart(rate, **options):
         def decorate(view):
             key = f"{view.__name__}:{rate}:"
-            return django_smart_ratelimit.rate_limit(lambda r, *a: key + by_address(r), rate)(view)
+            limit = django_smart_ratelimit.rate_limit
+            return limit(lambda r, *a: key + by_address(r), rate, **options)(view)
 
         return decorate
 
@@ -127,12 +129,23 @@ def metered(rate, actual):
     limit = Limit(rate, name=view.__name__)
 
     def serve(request):
-        decision = limit.hit(request.META["REMOTE_ADDR"], cost=100)
+        decision = limit.hit(by_address(request), cost=100)
         if actual:
             decision.settle(actual)
         return view(request) if decision else HttpResponse(status=429)
 
     return serve
+
+
+def with_a_place():
+    from django_smart_ratelimit import concurrency_limit
+
+    from ratelimit_window import ratelimit
+
+    return {
+        "ours": served(ratelimit("4 at once")(new_view())),
+        PEERS[2]: served(concurrency_limit(by_address, 4)(new_view())),
+    }
 
 
 def api(throttle=None, rate=None):
@@ -194,13 +207,12 @@ def compare(store, calls, limiters, forget):
     with_async = [name for name in ("ours", *PEERS[2:]) if name in limiters]
     run("Async view", lambda limiter: limiter(ROOMY)(new_view(True)), returning(), only=with_async)
 
-    def with_a_place(limiter):
-        return served(limiter("4 at once")(new_view()))
-
-    run("A place, taken and freed", with_a_place, returning(), only=["ours"])
+    forget()
+    views = {name: view for name, view in with_a_place().items() if name in limiters}
+    report("A place, taken and freed", added(views, new_view(), returning(), calls=calls))
 
     limit, view = Limit(ROOMY, name="direct"), new_view()
-    direct = {"ours": lambda request: limit.hit(request.META["REMOTE_ADDR"]) and view(request)}
+    direct = {"ours": lambda request: limit.hit(by_address(request)) and view(request)}
     report("`Limit.hit`", added(direct, view, returning(), calls=calls))
     Rule.objects.create(name="site", rate=ROOMY)
     for awaited in False, True:

@@ -68,7 +68,7 @@ def compare(kind):
 
 
 def places_and_settling(kind):
-    """The peer has neither."""
+    """The peer has neither on a database."""
     from ratelimit_window import Limit, ratelimit
 
     def place(held):

@@ -1,5 +1,6 @@
-"""What the features that no peer has cost, each on a small input and one ten times larger."""
+"""What several rates, `usage`, group overrides and rules cost, at two sizes."""
 
+import inspect
 import sys
 from functools import partial
 
@@ -22,12 +23,25 @@ from .harness import (
 
 GROUP_RATE = 2_000_000
 
-timed = partial(added, calls=20, rounds=21)
+
+def timed(views, bare, clients, calls=20):
+    """Each case and its figure. The ratio holds from one size to the next, as the speed drifts."""
+    from ratelimit_window import ratelimit
+
+    plain = ratelimit(ROOMY, name="plain")(new_view(inspect.iscoroutinefunction(bare)))
+    times = added(views | {"plain": plain}, bare, clients, calls=calls, rounds=21)
+    return [
+        (case, f"{times[case]:.1f} ({times.ratio(case, 'plain', style='.1f')})") for case in views
+    ]
 
 
 def compare(title, unit, sizes, cases_at):
-    """`cases_at(size)` yields each case's name and its microseconds."""
-    heading(f"{title} Microseconds added.", "Case", *(f"{size:,} {unit}" for size in sizes))
+    """`cases_at(size)` yields each case's name and its figure."""
+    heading(
+        f"{title} Microseconds added (times a plain limit's).",
+        "Case",
+        *(f"{size:,} {unit}" for size in sizes),
+    )
     small, large = (dict(cases_at(size)) for size in sizes)
     for case, figure in small.items():
         row(case, figure, large[case])
@@ -42,7 +56,7 @@ def rates(clients):
     }
     for view in views.values():
         batch(view, [request({"REMOTE_ADDR": address(n)}) for n in range(clients)])
-    yield from timed(views, new_view(), returning(clients)).items()
+    yield from timed(views, new_view(), returning(clients))
 
 
 def showing(read):
@@ -66,7 +80,7 @@ def usage_of(limits):
             "A request, one limit by name": partial(usage, name=names[0]),
         }
         views = {case: showing(read) for case, read in reads.items()}
-        yield from timed(views, new_view(), returning(10), calls=5).items()
+        yield from timed(views, new_view(), returning(10), calls=5)
 
 
 def group_overrides(count):
@@ -106,7 +120,7 @@ def group_overrides(count):
         views[f"{'An async' if awaited else 'A'} view, a user in one group"] = (
             as_coroutine_function(view) if awaited else view
         )
-        yield from timed(views, bare, returning(), calls=5).items()
+        yield from timed(views, bare, returning(), calls=5)
 
 
 def hitting(limit, client, awaited):
@@ -142,7 +156,7 @@ def rule_and_decorator(rules):
         "The decorator": limited,
         "Both": RateLimitMiddleware(limited),
     }
-    yield from timed(views, new_view(), returning()).items()
+    yield from timed(views, new_view(), returning())
 
 
 def main(store):

@@ -21,9 +21,10 @@ class Relay:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._process = context.Process(target=self._accept, daemon=True)
         self.port = self._listener.getsockname()[1]
+        self.url = f"redis://127.0.0.1:{self.port}/0"
 
     def cache(self):
-        return redis_cache(f"redis://127.0.0.1:{self.port}/0")
+        return redis_cache(self.url)
 
     def __enter__(self):
         with self._listener:
