@@ -16,6 +16,7 @@ from .harness import (
     ROOMY,
     added,
     as_coroutine_function,
+    as_if_busy,
     heading,
     new,
     new_view,
@@ -214,6 +215,7 @@ def compare(store, calls, limiters, forget):
     limit, view = Limit(ROOMY, name="direct"), new_view()
     direct = {"ours": lambda request: limit.hit(by_address(request)) and view(request)}
     report("`Limit.hit`", added(direct, view, returning(), calls=calls))
+    as_if_busy()
     Rule.objects.create(name="site", rate=ROOMY)
     for awaited in False, True:
         middleware = RateLimitMiddleware(new_view(awaited))

@@ -5,7 +5,7 @@ import string
 
 from django.urls import re_path
 
-from .harness import added, heading, new_view, row, start_django
+from .harness import added, as_if_busy, heading, new_view, row, start_django
 
 CHROME = (
     "Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 (KHTML, like Gecko) "
@@ -18,6 +18,7 @@ def main():
     from ratelimit_window.middleware import RateLimitMiddleware
     from ratelimit_window.models import Rule
 
+    as_if_busy()
     view, chance = new_view(), random.Random(1)
     middleware = {"ours": RateLimitMiddleware(view)}
     names = ["".join(chance.choices(string.ascii_letters, k=8)) + "Bot" for _ in range(1000)]

@@ -13,6 +13,7 @@ from .harness import (
     added,
     address,
     as_coroutine_function,
+    as_if_busy,
     batch,
     heading,
     new_view,
@@ -146,6 +147,7 @@ def rule_and_decorator(rules):
     from ratelimit_window.models import Rule
 
     Rule.objects.all().delete()
+    as_if_busy()
     Rule.objects.bulk_create(
         Rule(name=f"r{n}", rate=ROOMY, path=f"/{n}/*") for n in range(1, rules)
     )

@@ -157,6 +157,15 @@ def batch(view, requests, lead=0):
     return took / timed * 1e6, statuses.count(200)
 
 
+def as_if_busy():
+    """A quiet worker notes every request for the traffic summary, and a busy one only a few."""
+    from ratelimit_window.engine.sampling import BURST
+    from ratelimit_window.middleware import RateLimitMiddleware
+
+    requests = [request({"REMOTE_ADDR": address(0)}) for _ in range(4 * BURST)]
+    batch(RateLimitMiddleware(new_view()), requests)
+
+
 class Times(dict):
     """The median of each one's figures, which `rounds` keeps."""
 

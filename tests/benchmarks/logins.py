@@ -17,6 +17,7 @@ from .calls import MEMORY
 from .harness import (
     LEAD,
     address,
+    as_if_busy,
     batch,
     heading,
     in_rounds,
@@ -89,6 +90,8 @@ def start(name, cache):
     )
     auth.user_logged_in.disconnect(dispatch_uid="update_last_login")
     logging.disable()  # axes logs each attempt, which is not held against it
+    if name == "ours":
+        as_if_busy()
     respond = WSGIHandler().get_response
 
 

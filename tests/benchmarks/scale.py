@@ -8,6 +8,7 @@ from .harness import (
     ROOMY,
     added,
     address,
+    as_if_busy,
     batch,
     heading,
     new,
@@ -57,6 +58,7 @@ def main():
     from ratelimit_window.middleware import RateLimitMiddleware
     from ratelimit_window.models import Override, Rule
 
+    as_if_busy()
     view = new_view()
     middleware = {"ours": RateLimitMiddleware(view)}
 

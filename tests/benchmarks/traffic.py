@@ -108,7 +108,7 @@ def main():
         bare, ours = handler(others), handler([*others, conf.MIDDLEWARE])
         for case, (clients, own) in CASES.items():
             with override_settings(RATELIMIT_WINDOW=settings.RATELIMIT_WINDOW | own):
-                for _ in range(20):  # past the burst that is noted in full
+                for _ in range(4000 // CALLS):  # past the burst that is noted in full
                     timed(ours, clients)
                 gc.collect()
                 gc.freeze()

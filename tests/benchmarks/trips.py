@@ -5,7 +5,6 @@ On a real network the round trips are most of the cost.
 
 import itertools
 import socket
-import statistics
 from functools import partial
 
 from django.http import HttpResponse
@@ -31,6 +30,7 @@ from .harness import (
     ROOMY,
     added,
     address,
+    as_if_busy,
     batch,
     heading,
     new,
@@ -44,21 +44,21 @@ from .harness import (
 from .relay import Relay
 
 DELAY = 0.0005
-SAMPLES, CALLS, ROUNDS = 11, 5, 15
+SAMPLES, CALLS, ROUNDS = 31, 5, 11
 LOGINS = {"A failed login": logins.WRONG, "A correct login": logins.RIGHT}
 
 _numbers = itertools.count(10_000_000)  # of clients that no case has seen
 
 
 def count(relay, call, before=lambda number: None):
-    """The median over several clients, which leaves out connecting and the background threads."""
+    """The least over several clients, since connecting and the background threads add some."""
     counts = []
     for number in itertools.islice(_numbers, SAMPLES):
         before(number)
         start = relay.trips.value
         call(number)
         counts.append(relay.trips.value - start)
-    return statistics.median(counts)
+    return min(counts)
 
 
 def count_view(relay, view, earlier, admitted):
@@ -194,6 +194,7 @@ def cases(relay):
     yield "Hit and settle, higher cost", {"ours": metered(ROOMY, 140)}
     yield "A place, taken and freed", with_a_place()
     yield "`usage`", reading_usage(relay)
+    as_if_busy()
     rule, around = Rule.objects.create(name="site", rate=ROOMY), middleware(relay)
     yield "A rule", {name: wrap(new_view()) for name, wrap in around.items()}
     yield "A rule and a decorator", {name: wrap(plain[name]) for name, wrap in around.items()}
