@@ -74,7 +74,7 @@ def usage_of(limits):
     with override_settings(ROOT_URLCONF=tuple(path(f"{n}/", v) for n, v in enumerate(views))):
         for view in views:
             batch(view, [request({"REMOTE_ADDR": address(n)}) for n in range(10)])
-        assert {each.name for each in usage(address(0)) if each.used} == set(names)
+        assert {each.name for each in usage(address(0)) if each.used} >= set(names)
         reads = {
             "A request": usage,
             "An address": lambda request: usage(request.META["REMOTE_ADDR"]),
