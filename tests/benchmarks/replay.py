@@ -49,7 +49,13 @@ def measure(name, site, log, lines, *options):
 
 
 if __name__ == "__main__":
-    heading("replay of a combined log.", "Candidate", "Lines", "Lines a second", "Peak memory, MiB")
+    heading(
+        "replay of a combined log, with start-up.",
+        "Candidate",
+        "Lines",
+        "Lines a second",
+        "Peak memory, MiB",
+    )
     limits = [{"name": "items", "path": "/items/*", "rate": "30/m"}]
     with Site(workers=1, RATELIMIT_WINDOW={"LIMITS": limits}) as site:
         for lines in LINES, 10 * LINES:
