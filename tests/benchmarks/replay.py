@@ -11,7 +11,7 @@ from tests.support.site import Site
 
 from .harness import QUICK, address, heading, row
 
-LINES = 3000 if QUICK else 300_000
+LINES = 3000 if QUICK else 200_000
 AGENT = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Safari/537.36"
 
 

@@ -17,7 +17,7 @@ from django.urls import path
 
 from .harness import QUICK, address, heading, new_view, row, start_django
 
-TURNS, CALLS, SECONDS = (3, 200, 0.5) if QUICK else (100, 100, 4)
+TURNS, CALLS, SECONDS = (3, 200, 0.5) if QUICK else (60, 100, 3)
 BROWSER = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/%d.0"
 # The middleware of a project made by startproject.
 USUAL = [
