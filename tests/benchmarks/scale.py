@@ -8,6 +8,7 @@ from .harness import (
     ROOMY,
     added,
     address,
+    as_if_busy,
     batch,
     heading,
     new,
@@ -57,6 +58,7 @@ def main():
     from ratelimit_window.middleware import RateLimitMiddleware
     from ratelimit_window.models import Override, Rule
 
+    as_if_busy()
     view = new_view()
     middleware = {"ours": RateLimitMiddleware(view)}
 
@@ -66,7 +68,7 @@ def main():
     def missing(paths):
         views = middleware | {"whole": whole_request()}
         times = added(views, view, visiting("/api/v1/other/{}/", paths))
-        return f"{times['ours']:.1f} ({times['ours'] / times['whole']:.1%})"
+        return f"{times['ours']:.1f} ({times.ratio('ours', style='.1%')})"
 
     heading(
         "Middleware on the local store; microseconds added, and as a share of a trivial request.",
@@ -97,7 +99,7 @@ def main():
 
     heading("The decorator on the local store.", "Case", "Microseconds added")
     quotas = {f"Limit of {q:,}": ratelimit(f"{q}/h")(new_view()) for q in (10, 1_000_000)}
-    for case, time in added(quotas, view, returning(1000), calls=1000, rounds=9).items():
+    for case, time in added(quotas, view, returning(1000)).items():
         row(f"{case}, 1,000 clients", time)
     limited = {"ours": ratelimit(ROOMY)(new_view())}
     row("One client", cost(returning(1), limited))

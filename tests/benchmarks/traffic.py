@@ -15,9 +15,9 @@ from django.core.handlers.wsgi import WSGIHandler
 from django.test import override_settings
 from django.urls import path
 
-from .harness import address, heading, new_view, row, start_django
+from .harness import QUICK, address, heading, new_view, row, start_django
 
-TURNS, CALLS, SECONDS = 100, 200, 6
+TURNS, CALLS, SECONDS = (3, 200, 0.5) if QUICK else (60, 100, 3)
 BROWSER = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/%d.0"
 # The middleware of a project made by startproject.
 USUAL = [
@@ -108,7 +108,7 @@ def main():
         bare, ours = handler(others), handler([*others, conf.MIDDLEWARE])
         for case, (clients, own) in CASES.items():
             with override_settings(RATELIMIT_WINDOW=settings.RATELIMIT_WINDOW | own):
-                for _ in range(20):  # past the burst that is noted in full
+                for _ in range(4000 // CALLS):  # past the burst that is noted in full
                     timed(ours, clients)
                 gc.collect()
                 gc.freeze()
