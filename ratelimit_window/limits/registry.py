@@ -100,8 +100,19 @@ def _keys_by_name(resolver: URLResolver | None) -> dict[str, list[Key]]:
 
 
 def _routed(resolver: URLResolver | None = None) -> Iterator[Definition]:
-    for route in routes.walk(resolver):
-        yield from views.limits_of.__wrapped__(route.view)
+    for view, limits in _limited_views(resolver or routes.root()):
+        # A throttle may choose another rate each time that it is asked.
+        yield from views.limits_of.__wrapped__(view) if limits is None else limits
+
+
+@lru_cache(maxsize=16)
+def _limited_views(resolver: URLResolver | None) -> list[tuple[Any, list[Definition] | None]]:
+    """With the limits of each, or None if it has a throttle. `usage` asks on every call."""
+    found = (
+        (view, None if any(views.throttles_of(view)) else views.limits_of.__wrapped__(view))
+        for _, _, view in routes.walk(resolver)
+    )
+    return [(view, limits) for view, limits in found if limits != []]
 
 
 def _numbered(path: str, number: int) -> str:
