@@ -1,4 +1,5 @@
 from importlib import import_module
+from importlib.metadata import distributions
 from importlib.util import find_spec
 
 from django.apps import AppConfig, apps
@@ -26,5 +27,6 @@ class RateLimitConfig(AppConfig):
             # A default throttle is imported while the framework's view class is still being made.
             import_module("rest_framework.views")
             drf.install()
-        if find_spec("ninja") and conf.guard_position() is not None:
+        # A build tool is also imported as `ninja`, so ask for the distribution.
+        if conf.guard_position() is not None and any(distributions(name="django-ninja")):
             import_module("ratelimit_window.contrib.ninja")  # so that a refusal finds its API

@@ -65,7 +65,7 @@ class Limit:
 
     def hit(self, client: object = None, cost: float = 1, wait: float | timedelta = 0) -> Decision:
         """Use some of the quota, if there is that much left or will be within `wait` seconds."""
-        own = process.ready.get(process.mark[0]) or process.get()
+        own = process.get()
         request = values.as_request(client)
         if wait in _NO_WAIT:
             return limiter.hit(own, self._charges(own.loader.ruleset, client, cost), False, request)
@@ -77,7 +77,7 @@ class Limit:
     async def ahit(
         self, client: object = None, cost: float = 1, wait: float | timedelta = 0
     ) -> Decision:
-        own = process.ready.get(process.mark[0]) or await process.aget()
+        own = await process.aget()
         request = values.as_request(client)
         if wait in _NO_WAIT:
             charges = await self._acharges(own, client, cost)
@@ -92,13 +92,13 @@ class Limit:
 
     def peek(self, client: object = None, cost: float = 1) -> Decision:
         """Would a hit be admitted? Uses nothing."""
-        own = process.ready.get(process.mark[0]) or process.get()
+        own = process.get()
         return limiter.hit(
             own, self._charges(own.loader.ruleset, client, cost, any_spelling=True), True
         )
 
     async def apeek(self, client: object = None, cost: float = 1) -> Decision:
-        own = process.ready.get(process.mark[0]) or await process.aget()
+        own = await process.aget()
         decision = await limiter.ahit(own, await self._acharges(own, client, cost, True), True)
         if _is_cancelling():
             await _give_back_if_cancelled(own, (), ())
@@ -106,7 +106,7 @@ class Limit:
 
     def reset(self, client: object = None) -> None:
         """Forget the client's hits and ban. Raises StoreError if the store is down."""
-        own, limit = process.ready.get(process.mark[0]) or process.get(), self._limit
+        own, limit = process.get(), self._limit
         ruleset, request = own.loader.ruleset, values.as_request(client)
         every = (
             [limit.key.client(request, None)]

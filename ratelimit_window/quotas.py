@@ -47,7 +47,7 @@ def usage(client_or_request: object, name: str | None = None) -> list[Usage]:
 
     It charges nothing. `name` picks one limit, and raises ValueError if that cannot be read.
     """
-    own = process.ready.get(process.mark[0]) or process.get()
+    own = process.get()
     charges, expected = _charges(client_or_request, name, own.loader.ruleset)
     results = decide(charges, own.store.hit(charges, True) if charges else ()).results
     # The fallback store has not seen the earlier hits.

@@ -32,7 +32,7 @@ _SCAN_SECONDS = 0.75
 
 
 def context(request: HttpRequest) -> dict[str, Any]:
-    limiter = process.ready.get(process.mark[0]) or process.get()
+    limiter = process.get()
     catalog, search = Catalog(), searches.typed(request)
     limit = request.GET.get("limit") or None
     found: dict[str, Any] = {

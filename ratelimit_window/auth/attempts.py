@@ -34,7 +34,7 @@ class Attempt:
     def __init__(self, request: Any, names: Sequence[str], in_advance: bool) -> None:
         self.refusal: Decision | None = None
         self.awaited = False  # a cancellation would cut its check short
-        self._limiter = process.ready.get(process.mark[0]) or process.get()
+        self._limiter = process.get()
         self._charges = accounts.charges_for(request, names, self._limiter.loader.ruleset)
         self._running = [*dict.fromkeys(_running(c) for c in self._charges if c[0].enforced)]
         self._in_advance = in_advance

@@ -88,7 +88,7 @@ class Decision:
         `name` says which limit's, and is needed if several apply. Calling again replaces the
         figure. A charge that was never made, or has been given back, stays so.
         """
-        own = process.ready.get(process.mark[0]) or process.get()
+        own = process.get()
         ledger = self._ledger
         refunds, entries, awaited = settling.plan(
             self._results, ledger, cost, name, own.loader.ruleset
@@ -104,7 +104,7 @@ class Decision:
                 pinned_tenant.reset(pin)
 
     async def asettle(self, cost: float, name: str | None = None) -> None:
-        own = process.ready.get(process.mark[0]) or await process.aget()
+        own = await process.aget()
         ledger = self._ledger
         refunds, entries, awaited = settling.plan(
             self._results, ledger, cost, name, own.loader.ruleset

@@ -44,8 +44,6 @@ def take(request: Any, all_rules: bool = False) -> Sequence[CompiledRule]:
         return ()
     request._ratelimit_deferred = ()
     if rules is None:
-        matched = (
-            process.ready.get(process.mark[0]) or process.get()
-        ).loader.ruleset.matcher.match(request)
+        matched = process.get().loader.ruleset.matcher.match(request)
         return matched and unless_exempt(request, matched)
     return rules

@@ -158,8 +158,9 @@ class Process:
 
 _own = Process()
 
-# The limiter, while it can be used as it is: write `ready.get(mark[0]) or get()`. A server may
-# fork without telling Python. Linux then zeroes the mark, which is quicker to read than a pid.
+# The limiter, while it can be used as it is. The request path looks here itself, to save a call.
+# A server may fork without telling Python. Linux then zeroes the mark, which is quicker to read
+# than a pid.
 ready: dict[int, Limiter] = {}
 mark = mmap.mmap(-1, 1, access=mmap.ACCESS_COPY)
 if sys.platform == "linux":
@@ -183,11 +184,11 @@ def this() -> Process:
 
 
 def get() -> Limiter:
-    return this().get()
+    return ready.get(mark[0]) or this().get()
 
 
 async def aget() -> Limiter:
-    return await sync_to_async(get)()
+    return ready.get(mark[0]) or await sync_to_async(get)()
 
 
 def store() -> Failover:
