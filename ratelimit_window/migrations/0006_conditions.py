@@ -1,7 +1,10 @@
+import logging
 import re
 from typing import Any
 
 from django.db import migrations, models
+
+logger = logging.getLogger("ratelimit_window")
 
 ADDED = {
     "user_agent": "user agent",
@@ -27,19 +30,21 @@ def escape_names(apps: Any, schema_editor: Any) -> None:
 
 
 def drop_newer_rules(apps: Any, schema_editor: Any) -> None:
-    """Without its conditions, such a rule would limit, block or exempt everyone."""
+    """The earlier release would apply such a rule to everyone, or to no one."""
     for rule in _rules(apps, schema_editor):
         texts = [getattr(rule, name) for name in WIDENED]
         if (
             any(getattr(rule, name) for name in ADDED)
             or any("\n" in text or text.startswith("!") for text in texts)
-            or re.search(r",\s*!", rule.url_name)
+            or re.search(r"[,*]", rule.url_name)
+            or "," in rule.host
             or len(rule.url_name) > 200
         ):
+            logger.warning("Deleting the rule %r, whose conditions need version 0.2.", rule.name)
             rule.delete()
         elif "\\!" in rule.group + rule.url_name:
             rule.group = re.sub(r"^\\(?=\\*!)", "", rule.group)
-            rule.url_name = re.sub(r"((?:^|,)\s*)\\(?=\\*!)", r"\1", rule.url_name)
+            rule.url_name = re.sub(r"^\\(?=\\*!)", "", rule.url_name)
             rule.save()
 
 

@@ -34,7 +34,7 @@ def can_hold(rule: dict[str, Any]) -> bool:
         all(name in RULE_FIELDS for name, value in rule.items() if value)
         and all(isinstance(text, str) and "\n" not in text for text in texts.values())
         and not any(literal(text) != text for text in texts.values())
-        and _url_names(texts["url_name"]) == texts["url_name"]
+        and not re.search(r"[,*]", texts["url_name"])  # it was one exact name
         and len(texts["url_name"]) <= 200
         and "," not in texts["host"]
     )

@@ -112,7 +112,7 @@ def imported(tmp_path, version, **fields):
 @pytest.mark.parametrize(
     ("fields", "version"),
     [
-        ({"path": "/a", "url_name": "item, admin:*", "host": "a.example"}, 1),
+        ({"path": "/a", "url_name": "item", "host": "a.example"}, 1),
         ({"path": ["/a", "/b"]}, 3),
         ({"path": "!/a"}, 3),
         ({"url_name": "admin:*, !admin:login"}, 3),

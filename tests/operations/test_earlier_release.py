@@ -1,13 +1,14 @@
 """Rows and a rule file that the release with migration 0003 wrote."""
 
 import json
+import re
 import sqlite3
 from contextlib import closing
 
 import pytest
 from django.contrib.auth.models import Group, User
 
-from ratelimit_window.models import Override
+from ratelimit_window.models import Override, Rule
 from ratelimit_window.rules import earlier
 from ratelimit_window.rules.overrides import OVERRIDE_FIELDS
 from ratelimit_window.rules.ruleset import RuleSet
@@ -31,7 +32,7 @@ def test_its_rows_apply_before_the_migration_and_are_whole_after_it():
         site.shell("User.objects.create(pk=2, username='ann')")
         assert site.manage("ratelimit", "export").stdout == FILE.read_text()
         site.shell("Override.objects.create(limit='api', group='pro', mode='off')")
-        site.manage("migrate", "ratelimit_window", "0003")
+        assert "'pro'" in site.manage("migrate", "ratelimit_window", "0003").stderr
         with closing(sqlite3.connect(site.folder / "db")) as database:
             count = database.execute("SELECT count(*) FROM ratelimit_window_override").fetchone()
         assert count == (5,)  # the group's did not become everyone's
@@ -76,7 +77,7 @@ def test_a_name_that_begins_with_a_bang_survives_the_migration_both_ways():
     site.manage("migrate", "auth")
     site.manage("migrate", "ratelimit_window", "0005")
     row = dict.fromkeys(earlier.RULE_FIELDS, "") | {"starts": None, "expires": None, "cost": 1}
-    row |= {"name": "r", "action": "block", "group": "!a, b", "url_name": "!d, \\!e"}
+    row |= {"name": "r", "action": "block", "group": "!a, b", "url_name": "!d"}
 
     def run(statement, *values):
         with closing(sqlite3.connect(site.folder / "db")) as database, database:
@@ -93,8 +94,29 @@ def test_a_name_that_begins_with_a_bang_survives_the_migration_both_ways():
         said = site.shell(
             "r = Rule.objects.get().compile(); print(*r.group.wanted, *r.url_names.wanted)"
         )
-        assert said.strip() == "!a, b !d \\!e"
+        assert said.strip() == "!a, b !d"
         insert(row | {"name": "newer", "group": "", "url_name": ""})  # as the earlier release does
         run("UPDATE ratelimit_window_rule SET user_agent = 'bot' WHERE name = 'newer'")
         site.manage("migrate", "ratelimit_window", "0005")
-        assert run('SELECT "group", url_name FROM ratelimit_window_rule') == [("!a, b", "!d, \\!e")]
+        assert run('SELECT "group", url_name FROM ratelimit_window_rule') == [("!a, b", "!d")]
+
+
+NEWER = [{"url_name": "admin:*"}, {"url_name": "login, signup"}, {"host": "a.test, b.test"}]
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize("condition", NEWER, ids=str)
+def test_a_condition_that_the_release_would_never_match_needs_version_3(condition):
+    Rule.objects.create(name="r", rate="1/m", **condition)
+    assert json.loads(command("export"))["version"] == 3
+
+
+def test_going_back_deletes_and_names_the_rules_that_the_release_would_misread():
+    site = Site(workers=1)
+    conditions = [{"url_name": "admin:login"}, {"user_agent": "bot"}, *NEWER]
+    rows = [{"name": f"r{n}", "rate": "1/m", **each} for n, each in enumerate(conditions)]
+    site.shell(f"Rule.objects.bulk_create([Rule(**row) for row in {rows}])")
+    said = site.manage("migrate", "ratelimit_window", "0001").stderr
+    assert re.findall(r"Deleting the rule '(\w+)'", said) == ["r1", "r2", "r3", "r4"]
+    with closing(sqlite3.connect(site.folder / "db")) as database:
+        assert database.execute("SELECT name FROM ratelimit_window_rule").fetchall() == [("r0",)]
