@@ -1,3 +1,4 @@
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -26,5 +27,6 @@ class RateLimitConfig(AppConfig):
             # A default throttle is imported while the framework's view class is still being made.
             import_module("rest_framework.views")
             drf.install()
-        if find_spec("ninja") and conf.guard_position() is not None:
-            import_module("ratelimit_window.contrib.ninja")  # so that a refusal finds its API
+        if conf.guard_position() is not None:
+            with suppress(ModuleNotFoundError):  # no Ninja, or only the build tool of that name
+                import_module("ratelimit_window.contrib.ninja")  # so that a refusal finds its API

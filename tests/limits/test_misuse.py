@@ -66,5 +66,9 @@ def test_checks_pass_beside_the_build_tool_called_ninja():
         "from django.core.management import execute_from_command_line as run\n"
         "run(['', 'check', '--settings', 'tests.settings'])"
     )
-    script = f"from django.conf import settings; settings.DEBUG = True\n{script}"
+    script = (
+        "from django.conf import settings; settings.DEBUG = True\n"
+        "settings.AUTHENTICATION_BACKENDS = ['ratelimit_window.auth.LoginGuard', "
+        f"'django.contrib.auth.backends.ModelBackend']\n{script}"
+    )
     assert b"no issues" in subprocess.check_output([sys.executable, "-c", script])
