@@ -96,6 +96,11 @@ def _guarded(view: Any, limits: Sequence[Definition], awaited: bool, owner: obje
 
 def _view_parameters(view: Any) -> list[str]:
     """Raises TypeError for what could never be limited as a view."""
+    if isinstance(view, list | tuple):  # URL patterns, or what include() returns
+        raise TypeError(
+            "ratelimit takes one view. To limit many URLs, add a rule to "
+            'RATELIMIT_WINDOW["LIMITS"], such as {"name": "api", "path": "/api/*", "rate": "9/s"}.'
+        )
     if not callable(view):
         raise TypeError(NEEDS_PARENTHESES)
     if wrapping.is_generator(view):

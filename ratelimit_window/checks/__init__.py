@@ -14,6 +14,7 @@ from django.db import DatabaseError
 
 from .. import conf
 from ..conf import MIDDLEWARE, middleware_position
+from ..core.rates import format_rates
 from ..limits.callables import check_signature
 from ..limits.registry import limits_in_code
 from ..rules.ruleset import settings_rules
@@ -29,8 +30,8 @@ _DJANGO_RATELIMIT = {
     "RATELIMIT_EXCEPTION_CLASS": 'A refusal is a 429, or RATELIMIT_WINDOW["REFUSAL_VIEW"].',
     "RATELIMIT_FAIL_OPEN": 'Set RATELIMIT_WINDOW["ON_STORE_ERROR"].',
     "RATELIMIT_IP_META_KEY": 'Set RATELIMIT_WINDOW["TRUSTED_PROXIES"] and ["PROXY_HEADER"].',
-    "RATELIMIT_IPV4_MASK": "An IPv4 address counts alone; pass a function as key for networks.",
-    "RATELIMIT_IPV6_MASK": "IPv6 counts by /64; pass a function as key for another size.",
+    "RATELIMIT_IPV4_MASK": 'An IPv4 address counts alone. For a /24, use key="network:24/64".',
+    "RATELIMIT_IPV6_MASK": 'IPv6 counts by /64. For a /48, use key="network:32/48".',
     "RATELIMIT_HASH_ALGORITHM": "Secret values are digested with a key from SECRET_KEY.",
     "RATELIMIT_ENABLE": "In tests, use ratelimit_window.testing.ratelimits(off=True).",
 }
@@ -104,6 +105,15 @@ def _limits() -> Iterator[CheckMessage]:
             limit.import_functions()
         except ValueError as error:
             yield Error(f"Limit {limit.name!r}: {error}", id="ratelimit_window.E003")
+        too_small = tuple(r for r in limit.rates if r.quota and not r.admits(limit.cost))
+        if too_small:
+            yield Caution(
+                f"Limit {limit.name!r} refuses every request: its cost of {limit.cost} is more "
+                f"than {format_rates(too_small)} allows.",
+                hint="The cost applies to each of a limit's rates. To count requests as well, "
+                "put that rate in a second limit with no cost.",
+                id="ratelimit_window.W019",
+            )
     for limit in in_settings:
         if limit.name in in_code:
             yield Error(

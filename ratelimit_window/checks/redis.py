@@ -20,5 +20,8 @@ def check_redis(**kwargs: Any) -> list[checks.CheckMessage]:
         return []  # E001 and E002 report these
     if not issubclass(chosen, RedisStore) or not (problem := read_alias(options.cache).problem):
         return []
-    hint = f'Correct CACHES["{options.cache}"], or set {conf.SETTING}["STORE"] to "local".'
+    hint = (
+        f'Redis needs this package\'s "redis" extra and a valid CACHES["{options.cache}"]. '
+        f'To count on this host instead, set {conf.SETTING}["STORE"] to "local".'
+    )
     return [checks.Error(problem, hint=hint, id="ratelimit_window.E030")]

@@ -10,14 +10,21 @@ from django.core.exceptions import ImproperlyConfigured
 from .. import conf, decorators
 from ..limits import views, wrapping
 from ..limits.callables import NEEDS_PARENTHESES
+from ..limits.declaration import Declaration
 from ..request import routes
 from . import rules
 
 
 def check_throttles() -> None:
-    """Raises ImproperlyConfigured for a scope that has no valid rate."""
+    """Raises ImproperlyConfigured for a throttle or a scope that has no valid rate."""
     for route in routes.walk():
         for throttle, view in views.throttles_of(route.view):
+            if isinstance(throttle, type) and issubclass(throttle, Declaration):
+                raise ImproperlyConfigured(
+                    f"The view at {route.pattern!r} lists Throttle with no rate. Write "
+                    'throttle_classes = [Throttle("100/m")], or in DEFAULT_THROTTLE_CLASSES use '
+                    '"ratelimit_window.contrib.drf.RuleThrottle".'
+                )
             try:
                 throttle().limits_on(view())
             except ImproperlyConfigured:

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterable
 from datetime import timedelta
+from difflib import get_close_matches
 from hashlib import blake2b
 from typing import Any, Never
 from zlib import crc32
@@ -29,7 +30,7 @@ class Declaration:
     def __init__(
         self,
         rate: RateArgument | Callable[[Any], RateArgument],
-        *,
+        *unnamed: Never,
         key: KeyPart | tuple[KeyPart, ...] = "ip",
         method: str | Iterable[str] | None = None,
         name: str | None = None,
@@ -54,8 +55,15 @@ class Declaration:
         reveal: show the key's values to operators, instead of a digest.
         on_store_error: local, allow or deny; by default as in the settings.
         """
+        if unnamed:
+            raise TypeError(
+                f"{type(self).__name__}() takes only the rate by position. Join several rates as "
+                '"10/s, 1000/h", and name the other arguments, as in key="user".'
+            )
         for argument in unknown:
-            fix = " It is called `name` here." if argument == "group" else ""
+            known = Declaration.__init__.__kwdefaults__ or ()
+            meant = ["name"] if argument == "group" else get_close_matches(argument, known, 1)
+            fix = f" It is called `{meant[0]}` here." if meant else ""
             raise TypeError(f"{type(self).__name__}() has no argument `{argument}`.{fix}")
         try:
             self.definition = Definition(

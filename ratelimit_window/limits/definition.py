@@ -13,6 +13,7 @@ from django.utils.translation import gettext_lazy as _
 
 from .. import conf
 from ..core import clock, periods
+from ..core.errors import ParseError
 from ..core.rates import MAX_QUOTA, Rate, format_rates, parse_duration, parse_rates
 from ..core.windows import Window, during
 from ..request import redirects
@@ -153,7 +154,11 @@ class Definition:
         if not self.rate_of:
             return self.rates
         rate = self.rate_of(request)
-        return () if rate is None else _cached_rates(rate)
+        try:
+            return () if rate is None else _cached_rates(rate)
+        except ParseError as error:  # the function has returned, so no traceback shows it
+            error.add_note(f"It came from {self.rate}, the rate function of {self.name!r}.")
+            raise
 
     @property
     def rate(self) -> str:
