@@ -1,5 +1,5 @@
+from contextlib import suppress
 from importlib import import_module
-from importlib.metadata import distributions
 from importlib.util import find_spec
 
 from django.apps import AppConfig, apps
@@ -27,6 +27,6 @@ class RateLimitConfig(AppConfig):
             # A default throttle is imported while the framework's view class is still being made.
             import_module("rest_framework.views")
             drf.install()
-        # A build tool is also imported as `ninja`, so ask for the distribution.
-        if conf.guard_position() is not None and any(distributions(name="django-ninja")):
-            import_module("ratelimit_window.contrib.ninja")  # so that a refusal finds its API
+        if conf.guard_position() is not None:
+            with suppress(ModuleNotFoundError):  # no Ninja, or only the build tool of that name
+                import_module("ratelimit_window.contrib.ninja")  # so that a refusal finds its API
