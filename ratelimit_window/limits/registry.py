@@ -47,9 +47,10 @@ def limits_in_code() -> dict[str, Definition]:
 
 def every_limit() -> list[Definition]:
     """The same, with all the limits that share a name. The one that stands for them is last."""
+    routed = list(_routed())  # first, since importing the URLconf may define more limits
     references: list[Any] = [*_unnamed.valuerefs(), *_sharing.valuerefs(), *_named.valuerefs()]
     listed = (each() for each in references)
-    return [each for each in (*listed, *reversed(list(_routed()))) if each]
+    return [each for each in (*listed, *reversed(routed)) if each]
 
 
 def default_name(limit: "Unnamed") -> str:

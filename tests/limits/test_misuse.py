@@ -72,3 +72,15 @@ def test_checks_pass_beside_the_build_tool_called_ninja():
         f"'django.contrib.auth.backends.ModelBackend']\n{script}"
     )
     assert b"no issues" in subprocess.check_output([sys.executable, "-c", script])
+
+
+def test_a_command_knows_a_limit_that_the_urlconf_defines(tmp_path):
+    (tmp_path / "sms_urls.py").write_text(
+        "from ratelimit_window import Limit\nsms = Limit('3/h', name='sms')\nurlpatterns = []"
+    )
+    script = (
+        f"import sys, django; sys.path.append({str(tmp_path)!r})\n"
+        "from django.conf import settings; settings.ROOT_URLCONF = 'sms_urls'; django.setup()\n"
+        "from ratelimit_window.limits.registry import limits_in_code; print(*limits_in_code())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"sms"]
