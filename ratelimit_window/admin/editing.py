@@ -19,7 +19,8 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ..operations import history, lockout, transfer
+from ..operations import history, lockout
+from ..operations.rows import values
 from ..validation import labelled
 from .saving import digest, in_turn, not_atomic, once
 
@@ -33,7 +34,7 @@ class ConfirmingForm(forms.ModelForm):  # type: ignore[type-arg]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.before = transfer.values(self.instance) if self.instance.pk else {}
+        self.before = values(self.instance) if self.instance.pk else {}
         # The page sends both back: what the row was when it was opened, and which page it is.
         self.version = self.data.get("_version") or digest(self.before)
         self.token = secrets.token_hex(8)
@@ -118,7 +119,7 @@ class Editor(admin.ModelAdmin):  # type: ignore[type-arg]
     def construct_change_message(
         self, request: HttpRequest, form: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        return history.describe(form.instance, form.before, transfer.values(form.instance))
+        return history.describe(form.instance, form.before, values(form.instance))
 
     def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> Any:
         response: Any = super().history_view(request, object_id, extra_context)
@@ -145,7 +146,7 @@ class Editor(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
         for row in self.dependents(queryset):
-            history.record(request.user, row, transfer.values(row), {})
+            history.record(request.user, row, values(row), {})
         self._delete(queryset)
 
     def _delete(self, rows: Any) -> None:
@@ -170,7 +171,7 @@ class Editor(admin.ModelAdmin):  # type: ignore[type-arg]
         if not risks or request.POST.get("_confirm"):
             return None
         request.current_app = self.admin_site.name
-        sent = [(name, value) for name, values in request.POST.lists() for value in values]
+        sent = [(name, value) for name, given in request.POST.lists() for value in given]
         context = {
             **self.admin_site.each_context(request),
             "title": title,

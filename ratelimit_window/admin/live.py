@@ -22,8 +22,9 @@ from ..conf import middleware_position
 from ..core.rates import MAX_SECONDS, format_wait
 from ..limits.definition import MAX_NAME
 from ..models import Override, Rule
-from ..operations import blocks, counters, history, lockout, lookup, notes, steering, transfer
+from ..operations import blocks, counters, history, lockout, lookup, notes, steering
 from ..operations.catalog import Catalog
+from ..operations.rows import values
 from ..request import clients, proxies
 from ..stores.base import StoreError
 from . import figures, searches
@@ -122,7 +123,7 @@ class LivePage(Page):
         except ValidationError as error:
             messages.error(request, " ".join(error.messages))
         else:
-            history.record(request.user, row, {}, transfer.values(row))
+            history.record(request.user, row, {}, values(row))
             said = gettext("Blocked %(who)s on %(limit)s for %(time)s.")
             if target["site_wide"]:
                 said = gettext("Blocked %(who)s from the site for %(time)s.")
@@ -142,7 +143,7 @@ class LivePage(Page):
         if not all(map(blocks.can_lift, found)):
             raise PermissionDenied
         for block, row in blocks.rows(found).items():
-            history.record(request.user, row, transfer.values(row), {})
+            history.record(request.user, row, values(row), {})
             blocks.lift(row)
             who = figures.names([block.client], searches.typed(request))[block.client]
             messages.success(request, gettext("Unblocked %s.") % who)

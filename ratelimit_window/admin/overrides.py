@@ -48,7 +48,10 @@ class OverrideForm(ConfirmingForm):
     class Meta:
         widgets = {"reason": forms.Textarea({"rows": 2})}
         help_texts = {
-            "rate": _("Empty keeps the limit's own. Counts are kept where the period is the same."),
+            "rate": _(
+                "It replaces all of the limit's rates, so repeat those that you want to keep. "
+                "Counts are kept where the period is the same. Empty keeps the limit's own."
+            ),
             "mode": _("Empty keeps the limit's own."),
             "expires": _("Until then it takes precedence over the client's permanent override."),
         }

@@ -66,7 +66,7 @@ class Replay:
         elif self._rates:
             rows = [trial.report() for trial in try_rates(self._by.clients(lines), self._rates)]
         else:
-            rows, draw = self._by.heaviest(lines, self._most), _sources
+            rows, draw = self._by.heaviest(lines, self._most), terminal.logged_sources
         if not self._reader.lines:
             raise self._reader.nothing_readable(gettext("nothing"))
         if needs_address:
@@ -115,11 +115,3 @@ class Replay:
             said = ngettext("%d line is unreadable:", "%d lines are unreadable. The first:", count)
             yield said % count
             yield reader.first_unreadable
-
-
-def _sources(reports: list[dict[str, Any]]) -> RenderableType:
-    return terminal.table(
-        [gettext("Source"), gettext("Requests"), gettext("Share")],
-        ([row["name"], f"{row['requests']:,}", f"{row['share']:.1%}"] for row in reports),
-        right=[1, 2],
-    )

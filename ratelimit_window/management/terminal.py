@@ -232,6 +232,14 @@ def trials(reports: list[dict[str, Any]]) -> RenderableType:
     )
 
 
+def logged_sources(reports: list[dict[str, Any]]) -> RenderableType:
+    return table(
+        [gettext("Source"), gettext("Requests"), gettext("Share")],
+        ([row["name"], f"{row['requests']:,}", f"{row['share']:.1%}"] for row in reports),
+        right=[1, 2],
+    )
+
+
 def _who(row: Usage) -> str:
     return f"{row.client} ({row.user})" if row.user else row.client
 

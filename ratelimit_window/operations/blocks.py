@@ -5,13 +5,13 @@ from typing import NamedTuple
 from django.db import router, transaction
 from django.utils.text import slugify
 
-from ..core.addresses import Network
 from ..models import Override, Rule
 from ..request import clients
 from ..rules.overrides import CompiledOverride, is_network
 from ..rules.rule import CompiledRule
 from ..rules.ruleset import is_lifted, lifted_by
 from .catalog import Catalog
+from .sentences import networks_of
 
 
 class Block(NamedTuple):
@@ -25,7 +25,7 @@ class Block(NamedTuple):
 def in_force(catalog: Catalog) -> list[Block]:
     """Those that end last come first."""
     found = [
-        Block(rule.name, ", ".join(map(_short, rule.networks)), True, rule.expires)
+        Block(rule.name, ", ".join(networks_of(rule)), True, rule.expires)
         for rule in catalog.ruleset.rules.values()
         if is_listed(rule) and catalog.entry(rule.limit).mode == "enforce"
     ]
@@ -46,7 +46,7 @@ def on(catalog: Catalog, limit: str, client: str) -> Block | None:
         rules = [
             rule
             for rule in catalog.ruleset.matcher.for_address(clients.address_in(part))
-            if _only_networks(rule)
+            if asks_only_address(rule)
             and not rule.inactive_reason()
             and catalog.terms(rule.limit, part)[1] == "enforce"
         ]
@@ -61,7 +61,11 @@ def on(catalog: Catalog, limit: str, client: str) -> Block | None:
 
 def is_listed(rule: CompiledRule) -> bool:
     """A rule that shuts addresses out of the whole site is shown as a block, not as a limit."""
-    return rule.action == "block" and _only_networks(rule)
+    return rule.action == "block" and asks_only_address(rule)
+
+
+def asks_only_address(rule: CompiledRule) -> bool:
+    return bool(rule.networks) and not (rule.asks_page or rule.asks_headers or rule.asks_user)
 
 
 def rule_name(address: str) -> str:
@@ -109,15 +113,6 @@ def lift(row: Rule | Override) -> None:
 def _by_override(catalog: Catalog, name: str, override: CompiledOverride) -> Block:
     client = override.client
     return Block(name, client, False, override.expires, is_one_client(catalog, name, client))
-
-
-def _only_networks(rule: CompiledRule) -> bool:
-    others = rule.asks_page, rule.asks_headers, rule.asks_user
-    return bool(rule.networks) and not any(others)
-
-
-def _short(network: Network) -> str:
-    return str(network.network_address if network.num_addresses == 1 else network)
 
 
 def _end(block: Block) -> float:

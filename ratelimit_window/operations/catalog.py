@@ -195,7 +195,7 @@ class Catalog:
         limit = self.limits.get(name)
         rates = [
             limit.rates if limit else (),
-            *(each.rates for layers in self.layers(name).values() for each in layers),
+            *(each.rates for own in self.overrides_of(name).values() for each in own),
         ]
         quota = min((rate.quota for each in rates for rate in each), default=MAX_QUOTA)
         return quota - (limit.cost if limit else 1) + 1
@@ -220,7 +220,7 @@ class Catalog:
         remarks = [self._overridden(limit, defined), _schedule(rule) if rule else ""]
         if not limit.block:
             remarks.append(gettext("block=False: only the view can refuse"))
-        by_client = self.layers(limit.name)
+        by_client = self.overrides_of(limit.name)
         return Entry(
             name=limit.name,
             source=limit.source,
@@ -231,11 +231,12 @@ class Catalog:
             mode="off" if rule and rule.inactive_reason() else mode,
             remark="; ".join(filter(None, remarks)),
             client_overrides=sum(
-                any(each.in_force() for each in layers) for who, layers in by_client.items() if who
+                any(each.in_force() for each in own) for who, own in by_client.items() if who
             ),
         )
 
-    def layers(self, name: str) -> dict[str, list[CompiledOverride]]:
+    def overrides_of(self, name: str) -> dict[str, list[CompiledOverride]]:
+        """The limit's overrides, by whom they are for."""
         return self.ruleset.overrides.get(name) or {}
 
     def _warnings(self) -> dict[str, list[str]]:

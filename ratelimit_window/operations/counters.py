@@ -1,5 +1,6 @@
 """Looking at live counters, and resetting them. Looking charges nothing."""
 
+import contextlib
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -114,10 +115,15 @@ def reset(catalog: Catalog, limit: str | None = None, client: str = "") -> int:
 
 
 def reset_exactly(catalog: Catalog, limit: str, client_id: str, seconds: float) -> None:
-    """Reset one client under every rate of one limit, without searching the store."""
+    """Reset one client under every rate of one limit. `seconds` is the period of one of them."""
     windows = [current(Window(limit, 0, round(seconds * 1000)))]
-    if known := catalog.limits.get(limit):
-        windows += catalog.windows(known, client_id)
+    known = catalog.limits.get(limit)
+    if known and (in_force := catalog.windows(known, client_id)):
+        windows += in_force
+    else:  # a function or another process gives the rates, so only the counters show them
+        with contextlib.suppress(StoreError):
+            for batch in _scan(limit):
+                windows += (Window(limit, 0, x.period) for x in batch if x.client == client_id)
     forget([(window, client_id) for window in windows])
 
 

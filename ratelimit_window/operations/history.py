@@ -17,7 +17,7 @@ _MAX_SHOWN = 2000
 
 
 def record(user: Any, row: Any, before: Values, after: Values) -> None:
-    """`user` is None for a command. The values are `transfer.values`, or {} if there is no row.
+    """`user` is None for a command. The values are `rows.values`, or {} if there is no row.
 
     For a deletion, call it while the row still has its primary key.
     """

@@ -21,10 +21,11 @@ from django.utils.translation import gettext
 
 from ..core import clock
 from ..core.windows import Charge
+from ..limits import logins
 from ..models import Rule
 from ..rules import tables
 from ..rules.rule import moment
-from ..rules.ruleset import Row, RuleSet
+from ..rules.ruleset import Row, RuleSet, is_lifted
 from . import planning
 from .catalog import when
 
@@ -82,7 +83,18 @@ def _losses(visits: list[_Visit], before: RuleSet, after: RuleSet) -> Iterator[s
 def _obstacles(ruleset: RuleSet, request: HttpRequest) -> list[Charge]:
     plan = planning.plan(ruleset, request)
     charges = [] if plan.spared else [*(charge for charge, _ in plan.blocks), *plan.of_rules]
-    return [charge for charge in (*charges, *plan.of_view) if charge[0].enforced]
+    charges += (*plan.of_view, *_closed_by_guard(ruleset, request, plan))
+    return [charge for charge in charges if charge[0].enforced]
+
+
+def _closed_by_guard(ruleset: RuleSet, request: HttpRequest, plan: planning.Plan) -> list[Charge]:
+    """The login guard counts only wrong passwords, so it matters only where it admits no one."""
+    if request.method != "POST" or not logins.listed():
+        return []
+    from ..auth.accounts import charges_for  # a site without the guard does not load it
+
+    charges = charges_for(request, [request.POST["username"]], ruleset)
+    return [each for each in charges if _closes(each) and not is_lifted(each[0].name, plan.lifted)]
 
 
 def _closes(charge: Charge) -> bool:

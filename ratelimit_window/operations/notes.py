@@ -3,16 +3,21 @@
 import contextlib
 from collections.abc import Iterator
 from functools import cache
+from operator import attrgetter
 
 from django.utils.translation import gettext
 
+from ..core.rates import format_rates
+from ..limits.definition import Definition
+from ..limits.keys import WITHOUT_VALUES
 from ..models import Override
 from ..request import clients
-from ..request.clients import address_in
-from ..rules.overrides import is_network
+from ..rules.overrides import EVERYONE, CompiledOverride, is_network
 from ..rules.rule import CompiledRule
+from ..rules.ruleset import is_lifted, lifted_by
 from ..stores.base import StoreError
 from . import counters
+from .blocks import asks_only_address
 from .catalog import Catalog, when
 from .lookup import Search
 
@@ -21,19 +26,17 @@ def on_client(catalog: Catalog, text: str) -> Iterator[str]:
     """The rules and overrides that block this client, whatever its counts."""
     ruleset = catalog.ruleset
     rules = _rules_for_address(catalog, text)
-    if any(rule.action == "allow" and not rule.lifts and _is_unconditional(rule) for rule in rules):
-        return
-    lifted = {name for rule in rules if _is_unconditional(rule) for name in rule.lifts}
+    lifted = lifted_by(filter(asks_only_address, rules))
     for rule in rules:
-        if rule.action == "block" and rule.name not in lifted:
+        if rule.action == "block" and not is_lifted(rule.name, lifted):
             said = gettext("The rule %(name)s blocks some requests from this address %(time)s.")
-            if _is_unconditional(rule):
+            if asks_only_address(rule):
                 said = gettext("The rule %(name)s blocks this address %(time)s.")
             yield said % {"name": rule.name, "time": _until(rule.expires)}
     search = Search(text)
     search.learn(client for by_client in ruleset.overrides.values() for client in by_client)
     for name, by_client in ruleset.overrides.items():
-        if name in lifted:
+        if is_lifted(name, lifted):
             continue
         found = [*filter(search.matches, by_client), clients.of_address(text)]
         # One for everyone is not about this client.
@@ -88,7 +91,8 @@ def on_override(catalog: Catalog, override: Override) -> Iterator[str]:
     if not limit.block:
         yield gettext("%s has block=False, so only its view can refuse.") % limit.name
     yield from on_cost(catalog, override)
-    if override.group and override.rate and limit.key.kinds <= {"ip", "global"}:
+    yield from _on_dropped_rates(catalog, limit, override.compile())
+    if override.group and override.rate and limit.key.kinds <= WITHOUT_VALUES - {"user"}:
         yield (
             gettext("%s does not count by user, so the group's members share counters with others.")
             % limit.name
@@ -113,18 +117,41 @@ def on_cost(catalog: Catalog, override: Override) -> Iterator[str]:
             ) % {"name": limit.name, "cost": limit.cost, "rate": rate}
 
 
+def _on_dropped_rates(
+    catalog: Catalog, limit: Definition, override: CompiledOverride
+) -> Iterator[str]:
+    """An override replaces all of a limit's rates, which is easy to take for changing one."""
+    if not override.rates or not all(rate.quota for rate in override.rates):
+        return
+    for_everyone = catalog.ruleset.terms(limit, EVERYONE)[0] if override.key else ()
+    before = for_everyone or limit.rates
+    periods = {rate.period for rate in override.rates}
+    if dropped := tuple(rate for rate in before if rate.period not in periods):
+        said = gettext(
+            "This override replaces all the rates of %(name)s, so these stop applying: "
+            "%(dropped)s. To keep them, give the rate as “%(all)s”."
+        )
+        yield said % {
+            "name": limit.name,
+            "dropped": format_rates(dropped),
+            "all": format_rates(tuple(sorted(override.rates + dropped, key=attrgetter("period")))),
+        }
+    elif not before and limit.rate_of:
+        said = gettext(
+            "This override replaces all the rates that %(function)s gives, so only %(rate)s "
+            "applies. Repeat any others that you want to keep."
+        )
+        yield said % {"function": limit.rate, "rate": format_rates(override.rates)}
+
+
 def _rules_for_address(catalog: Catalog, text: str) -> list[CompiledRule]:
     """The allow and block rules in force that name a network with this address in it."""
-    rules = catalog.ruleset.matcher.for_address(address_in(text))
+    rules = catalog.ruleset.matcher.for_address(clients.address_in(text))
     return [
         rule
         for rule in sorted(rules, key=lambda each: each.name)
         if rule.action != "limit" and catalog.entry(rule.limit).mode == "enforce"
     ]
-
-
-def _is_unconditional(rule: CompiledRule) -> bool:
-    return not (rule.asks_page or rule.asks_headers or rule.asks_user)
 
 
 def _until(expires: int) -> str:

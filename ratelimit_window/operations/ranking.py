@@ -38,8 +38,8 @@ class Shortlist:
         self._overridden = {
             (name, who): rates
             for name, overrides in catalog.ruleset.overrides.items()
-            for who, layers in overrides.items()
-            if who and (rates := next((x.rates for x in layers if x.in_force()), ()))
+            for who, own in overrides.items()
+            if who and (rates := next((x.rates for x in own if x.in_force()), ()))
         }
         self.clients = {who for _, who in self._overridden}
 
@@ -108,11 +108,11 @@ class Shortlist:
 
     def _rates_for_some(self, name: str) -> set[Rate]:
         """Those of the limit's overrides for a client, a network or a group."""
-        overrides = self._catalog.layers(name)
+        overrides = self._catalog.overrides_of(name)
         return {
             rate
-            for who, layers in overrides.items()
-            for each in layers
+            for who, own in overrides.items()
+            for each in own
             if who and each.in_force()
             for rate in each.rates
         }

@@ -104,6 +104,13 @@ def urls_matched(rule: CompiledRule) -> list[str] | None:
     return list(dict.fromkeys(found))
 
 
+def networks_of(rule: CompiledRule) -> list[str]:
+    """A single address is shown without its prefix length."""
+    return [
+        str(each.network_address if each.num_addresses == 1 else each) for each in rule.networks
+    ]
+
+
 def _covers(paths: Paths | None, route: str, view: object) -> bool:
     """An exception leaves a route out only if it takes all of the route's URLs."""
     return not paths or (
@@ -163,8 +170,7 @@ def _requests(rule: CompiledRule) -> str:
     if len(rule.networks) > _MAX_LISTED:
         words.append(gettext("from %d networks") % len(rule.networks))
     elif rule.networks:
-        names = [str(n.network_address if n.num_addresses == 1 else n) for n in rule.networks]
-        words.append(gettext("from %s") % _and(names))
+        words.append(gettext("from %s") % _and(networks_of(rule)))
     if rule.users and not (rule.group and rule.group.wanted):
         anonymous = rule.users == "anonymous"
         words.append(

@@ -1,6 +1,5 @@
 """Changing a limit while the site runs."""
 
-from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from django.conf import settings
@@ -41,9 +40,9 @@ def target(catalog: Catalog, name: str, client: str) -> str:
     with for_field("client"):
         if is_network(client.strip()):
             return str(exact_network(client.strip()))
-        has_names = client and not limit.key.kinds.isdisjoint({"callable", "user", "agent"})
-        live = catalog.survey(name).clients[:_MAX_KNOWN] if has_names else []
-        known = [*live, *catalog.layers(name)] if has_names else []
+        known = []
+        if client and limit.key.kinds & {"callable", "user", "agent"}:
+            known = [*catalog.survey(name).clients[:_MAX_KNOWN], *catalog.overrides_of(name)]
         return client_for(limit.key, client, known)
 
 
@@ -84,15 +83,6 @@ def set_override(
         override.save()
         history.record(None, override, before, values(override))
     return override, [each for each in earlier if not each.expired]
-
-
-def replace(earlier: Iterable[Override], override: Override) -> list[Override]:
-    """Save the override in place of the earlier ones. Returns those that had not expired."""
-    earlier = list(earlier)
-    with transaction.atomic(router.db_for_write(Override)):
-        Override.objects.filter(pk__in=[each.pk for each in earlier]).delete()
-        override.save()
-    return [each for each in earlier if not each.expired]
 
 
 def unset_override(
@@ -151,7 +141,9 @@ def block_client(
         raise ValidationError(message)
     for conflict in conflicts:
         _check_not_shortened(conflict.expires, seconds)
-    replace(conflicts, override)
+    with transaction.atomic(router.db_for_write(Override)):
+        override.conflicts().delete()
+        override.save()
     return override
 
 

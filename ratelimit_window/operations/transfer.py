@@ -24,8 +24,7 @@ from . import history, steering
 from .catalog import Catalog
 from .lookup import get_user, usernames
 from .notes import on_override
-from .rows import FIELDS_OF
-from .rows import values as values
+from .rows import FIELDS_OF, values
 from .sentences import risks
 
 # Each adds what an earlier release would misread: 2 overrides for groups and networks, and 3 the
@@ -88,7 +87,7 @@ def export() -> tuple[str, list[str]]:
     return json.dumps(document, indent=2) + "\n", notes
 
 
-def difference(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+def _difference(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
     return {n: (old.get(n), new.get(n)) for n in {**old, **new} if old.get(n) != new.get(n)}
 
 
@@ -245,7 +244,7 @@ def _apply(model: Any, rows: dict[tuple[str, ...], Any], prune: bool) -> list[Ch
     for identity, row in rows.items():
         old = existing.pop(identity, None)
         before, after = values(old) if old else {}, values(row)
-        if fields := difference(before, after):
+        if fields := _difference(before, after):
             changes.append(Change(kind, str(row), "changed" if old else "added", fields))
             if old:
                 updates[tuple((name, getattr(row, name)) for name in fields)].append(old.pk)

@@ -103,3 +103,12 @@ def test_a_block_is_refused_where_it_would_refuse_nothing(admin_client, serve):
     page = admin_client.post(f"{APP}live/block/", COUNTER | {"client": "user:1"}, follow=True).text
     assert "block=False" in page
     assert not Override.objects.exists()
+
+
+def test_reset_clears_every_rate_that_a_function_gave(admin_client, serve):
+    serve(a=ratelimit(lambda request: "1/m, 1/month", name="a")(ok))
+    for address in "192.0.2.1", "192.0.2.2":
+        assert statuses("/a/", 2, REMOTE_ADDR=address) == [200, 429]
+    admin_client.post(f"{APP}live/reset/", COUNTER)
+    assert statuses("/a/", 1, REMOTE_ADDR="192.0.2.1") == [200]
+    assert statuses("/a/", 1, REMOTE_ADDR="192.0.2.2") == [429]

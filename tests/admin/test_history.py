@@ -7,7 +7,7 @@ import pytest
 from django.contrib.admin.models import LogEntry
 
 from ratelimit_window.models import Override, Rule
-from ratelimit_window.operations import history, transfer
+from ratelimit_window.operations import history, rows
 from ratelimit_window.records import CommandEntry
 from tests.support.admin import APP, RULE
 
@@ -47,7 +47,7 @@ def test_a_commands_change_is_in_the_history_between_peoples(admin_client, admin
 def test_a_commands_change_is_kept_without_the_admin(settings):
     rule = Rule.objects.create(**PING)
     settings.INSTALLED_APPS = ["ratelimit_window"]
-    history.record(None, rule, {}, transfer.values(rule))
+    history.record(None, rule, {}, rows.values(rule))
     assert CommandEntry.objects.get().change_message.startswith('Added: name "r"')
 
 

@@ -134,3 +134,23 @@ def test_trying_a_deletion_writes_no_history(admin_client, office):
     post_save.disconnect(note, LogEntry)
     assert LOGIN in page
     assert not written
+
+
+@pytest.mark.parametrize(
+    ("limit", "whom", "rate", "asks"),
+    [
+        ("auth-address", "127.0.0.1", "0/s", True),
+        ("auth-account", "admin", "0/s", True),
+        ("auth-account", "ann", "0/s", False),
+        ("auth-account", "admin", "1/15m", False),
+    ],
+)
+def test_an_override_that_makes_the_login_guard_refuse_the_editor_asks(
+    admin_client, settings, limit, whom, rate, asks
+):
+    backends = settings.AUTHENTICATION_BACKENDS
+    settings.AUTHENTICATION_BACKENDS = ["ratelimit_window.auth.LoginGuard", *backends]
+    typed = {"limit": limit, "client": whom, "rate": rate}
+    answer = admin_client.post(f"{APP}override/add/", typed)
+    assert (f"{limit} would block you" in answer.text) == asks
+    assert Override.objects.exists() != asks

@@ -46,3 +46,9 @@ def test_a_stored_client_can_be_edited(admin_client, serve, key, before, typed):
     fields = {"limit": "a", "client": typed, "rate": "9/m"}
     admin_client.post(f"{APP}override/{override.pk}/change/", fields)
     assert Override.objects.get().client == typed
+
+
+def test_saving_names_the_rates_that_stop_applying(admin_client, serve):
+    serve(a=ratelimit("1000/m, 5000/month", name="a")(ok))
+    saved = admin_client.post(f"{APP}override/add/", {"limit": "a", "rate": "9/month"}, follow=True)
+    assert "stop applying: 1000/m." in saved.text

@@ -1,6 +1,7 @@
 """list, set and explain, and mistakes in any command's arguments."""
 
 import pytest
+from django.contrib.auth.models import Group
 from django.core.management import CommandError
 
 from ratelimit_window import Limit, ratelimit
@@ -86,3 +87,27 @@ def test_mistakes_change_nothing(traffic, words, message):
     with pytest.raises(CommandError, match=message):
         command(*words)
     assert (len(used()), Override.objects.count()) == (4, 0)
+
+
+def test_set_names_the_rates_that_stop_applying(serve):
+    serve(a=ratelimit("1000/m, 5000/month, 2 at once", name="a")(ok))
+    one = "set", "a", "--client", "192.0.2.0/24"
+    said = remarks(*one, "--rate", "9000/month")
+    assert "stop applying: 2 at once, 1000/m." in said
+    assert remarks(*one, "--rate", said.split("“")[1].split("”")[0]) == ""
+    assert Override.objects.get().rate == "2 at once, 1000/m, 9000/month"
+    assert remarks(*one, "--rate", "0/s") == remarks(*one, "--mode", "off") == ""
+    command("set", "a", "--rate", "5/m, 50/month")
+    assert "stop applying: 5/m." in remarks(*one, "--rate", "9000/month")
+
+
+def test_set_says_that_it_replaces_all_that_a_rate_function_gives(serve):
+    serve(a=ratelimit(lambda request: "10/m, 50/month", name="a")(ok))
+    assert "so only 90/month applies" in remarks("set", "a", "--rate", "90/month")
+
+
+@pytest.mark.parametrize("key", ["ip", "network", "agent"])
+def test_set_warns_that_a_group_shares_counters_that_are_not_by_user(serve, key):
+    Group.objects.create(name="pro")
+    serve(a=ratelimit("3/m", name="a", key=key)(ok))
+    assert "share counters" in remarks("set", "a", "--rate", "9/m", "--group", "pro")

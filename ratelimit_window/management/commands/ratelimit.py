@@ -35,6 +35,7 @@ from ...operations import (
 )
 from ...operations.catalog import Catalog
 from ...operations.logs.reader import BadLog
+from ...operations.rows import values
 from ...request.clients import printable
 from ...rules.rule import moment
 from ...stores.base import StoreError
@@ -176,7 +177,7 @@ class Command(BaseCommand):
         )
         said = [f"{override}: {terminal.terms(override)}"]
         said += (gettext("This replaces: %s") % terminal.terms(each) for each in replaced)
-        self._print(transfer.values(override), lambda: Group(*map(line, said)))
+        self._print(values(override), lambda: Group(*map(line, said)))
         self._warn([*notes.on_override(catalog, override), *notes.on_new_client(catalog, override)])
 
     def do_unset(self, name: str, client: str | None, group: str | None, **_: Any) -> None:
@@ -186,9 +187,7 @@ class Command(BaseCommand):
             gettext("The permanent one applies again: %s") % terminal.terms(each)
             for each in permanent
         )
-        self._print(
-            {"in_force": list(map(transfer.values, permanent))}, lambda: Group(*map(line, said))
-        )
+        self._print({"in_force": list(map(values, permanent))}, lambda: Group(*map(line, said)))
 
     def do_export(self, **_: Any) -> None:
         text, left_out = transfer.export()
