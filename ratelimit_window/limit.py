@@ -10,6 +10,7 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from .core.rates import MAX_SECONDS
+from .core.tasks import is_cancelling
 from .core.windows import Charge, Verdict
 from .engine import limiter, process, settling, values, waiting
 from .engine.charges import charges_for
@@ -86,7 +87,7 @@ class Limit:
             charges, verdicts = await waiting.ahit(
                 own.store, lambda: self._acharges(own, client, cost), _milliseconds(wait)
             )
-        if _is_cancelling():
+        if is_cancelling():
             await _give_back_if_cancelled(own, charges, verdicts)
         return await limiter.ahit(own, charges, False, request, verdicts)
 
@@ -100,8 +101,8 @@ class Limit:
     async def apeek(self, client: object = None, cost: float = 1) -> Decision:
         own = await process.aget()
         decision = await limiter.ahit(own, await self._acharges(own, client, cost, True), True)
-        if _is_cancelling():
-            await _give_back_if_cancelled(own, (), ())
+        if is_cancelling():
+            await asyncio.sleep(0)
         return decision
 
     def reset(self, client: object = None) -> None:
@@ -175,18 +176,10 @@ _BY_ADDRESS = Key("ip")
 _NO_WAIT = 0, timedelta(0)
 
 
-def _is_cancelling() -> bool:
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
-
-
 async def _give_back_if_cancelled(
     own: Limiter, charges: Sequence[Charge], verdicts: Sequence[Verdict]
 ) -> None:
-    """A store call puts a cancellation off until the next await, which must not be the caller's.
-
-    The caller would lose the decision, or be cancelled after its `asyncio.timeout` has ended.
-    """
+    """A caller that was cancelled during the store call never gets the decision."""
     try:
         await asyncio.sleep(0)
     except asyncio.CancelledError:

@@ -25,3 +25,16 @@ async def uninterrupted(work: Awaitable[T]) -> T:
         task.uncancel()
         task.cancel()
     return future.result()
+
+
+def is_cancelling() -> bool:
+    """If so, a public coroutine must `await asyncio.sleep(0)` before it returns.
+
+    That raises the cancellation which `uninterrupted` has put off. Otherwise Python before 3.13
+    raises it at the caller's next await, which may come after its `asyncio.timeout` has ended.
+    """
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:  # a dropped coroutine is being closed
+        return False
+    return task is not None and task.cancelling() > 0

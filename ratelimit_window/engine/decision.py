@@ -1,8 +1,10 @@
 """The answer to one request or one `Limit.hit`, over all the limits that it met."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
+from ..core.tasks import is_cancelling
 from ..core.windows import Charge, Result, Verdict, with_ends
 from ..stores.base import pinned_tenant
 from . import process, settling
@@ -118,6 +120,8 @@ class Decision:
         finally:
             if pin:
                 pinned_tenant.reset(pin)
+        if is_cancelling():
+            await asyncio.sleep(0)
 
     def __enter__(self) -> Self:
         """The block runs even if the hit was refused. Its end frees the places that were taken."""
@@ -133,6 +137,8 @@ class Decision:
     async def __aexit__(self, *error: object) -> None:
         if hold := getattr(self, "_hold", None):
             await hold.afree()
+            if is_cancelling():
+                await asyncio.sleep(0)
 
 
 def decide(

@@ -194,3 +194,24 @@ def test_a_wait_crosses_into_the_next_calendar_day(timed):
 def test_a_wait_that_is_no_length_of_time_is_an_error(wait):
     with pytest.raises(ValueError, match="not a number of seconds"):
         Limit("1/s", name="a").hit(wait=wait)
+
+
+@pytest.mark.parametrize(("rate", "used"), [("9/m", 4), ("1 at once", 0)])
+def test_a_timeout_while_settling_or_freeing_is_raised_inside_its_block(
+    settings, redis_server, rate, used
+):
+    settings.CACHES = {"default": redis_server.cache()}
+    limit = Limit(rate, name="a")
+
+    async def finish(decision):
+        async with asyncio.timeout(0), decision:
+            if used:
+                await decision.asettle(used)
+
+    async def run():
+        decision = await limit.ahit()
+        with pytest.raises(TimeoutError):
+            await finish(decision)
+        return await limit.apeek()
+
+    assert asyncio.run(run()).used == used
