@@ -98,18 +98,22 @@ def may_block(
     ruleset: RuleSet,
 ) -> bool:
     """Could planning wait for I/O, and so stall an event loop?"""
+    by_group = False
     for rule in rules:
-        if rule.group or (rule.asks_user and users.needs_query(request)):
+        if rule.group:
+            by_group = True
+        elif rule.asks_user and users.needs_query(request):
             return True
     for limit in [*limits, *(rule.limit for rule in rules)] if rules else limits:
         if (
             limit.calls_out
-            or limit.name in ruleset.by_group
             or (limit.needs_user and users.needs_query(request))
             or ("post" in limit.key.kinds and fields.is_large(request))
         ):
             return True
-    return False
+        if limit.name in ruleset.by_group:
+            by_group = True
+    return by_group and _groups_need_query(request)
 
 
 def counter_of(charge: Charge) -> tuple[str, str]:
@@ -139,6 +143,14 @@ def _plan_rules(
     if lifted:
         limits = not_lifted(limits, lifted)
     return lifted, results, charges_before_routing(request, [*limits, *of_rules], ruleset)
+
+
+def _groups_need_query(request: HttpRequest) -> bool:
+    if users.needs_query(request):
+        return True
+    with users.unnoticed(request):  # the rule that asks may only be watching
+        user = users.signed_in_user(request)
+    return user is not None and users.prefetched_groups(user) is None
 
 
 def _apart(charges: Sequence[Charge], kind: str) -> list[Charge]:

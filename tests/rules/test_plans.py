@@ -2,11 +2,11 @@
 
 import pytest
 from asgiref.sync import async_to_sync, sync_to_async
-from django.contrib.auth.models import Group, User
+from django.contrib.auth.models import AnonymousUser, Group, User
 from django.core.exceptions import ValidationError
 from django.core.management import CommandError
 from django.db.models import Prefetch, prefetch_related_objects
-from django.test import RequestFactory
+from django.test import AsyncClient, RequestFactory
 
 from ratelimit_window import Limit, ratelimit
 from ratelimit_window.contrib.drf import RuleThrottle, Throttle
@@ -17,7 +17,7 @@ from ratelimit_window.records import CommandEntry
 from ratelimit_window.rules.overrides import Overrides
 from ratelimit_window.rules.ruleset import RuleSet
 from tests.contrib.test_ninja import mount  # noqa: F401
-from tests.support.calls import command, ok, remarks, statuses
+from tests.support.calls import aok, command, ok, remarks, statuses
 from tests.support.drf import admitted, api
 
 pytestmark = [pytest.mark.django_db, pytest.mark.usefixtures("ratelimits")]
@@ -222,3 +222,27 @@ def test_an_awaited_hit_uses_a_thread_only_to_query_groups(monkeypatch, groups, 
     assert async_to_sync(limit.ahit)("192.0.2.1").quota == 1
     assert async_to_sync(limit.ahit)(ann).quota == 5
     assert len(called) == hops
+
+
+@pytest.mark.parametrize(
+    ("visitor", "quota", "hops"), [("anonymous", 1, 0), ("prefetched", 5, 0), ("plain", 5, 1)]
+)
+def test_an_async_view_uses_a_thread_only_to_query_groups(monkeypatch, rf, visitor, quota, hops):
+    request, called = rf.get("/"), []
+    request.user = AnonymousUser() if visitor == "anonymous" else member("ann", "pro")
+    override("5/m", group="pro")
+    if visitor == "prefetched":
+        prefetch_related_objects([request.user], "groups")
+    monkeypatch.setattr(
+        "ratelimit_window.engine.limiter.sync_to_async",
+        lambda f: called.append(f) or sync_to_async(f),
+    )
+    async_to_sync(ratelimit("1/m", name="a")(aok))(request)
+    assert (request.ratelimit.quota, len(called)) == (quota, hops)
+
+
+def test_watching_a_group_under_asgi_does_not_vary_by_cookie(configure, serve):
+    configure(LIMITS=[{"name": "a", "rate": "1/m", "group": "pro", "mode": "watch"}])
+    serve(a=aok)
+    response = async_to_sync(AsyncClient().get)("/a/")
+    assert (response.status_code, response.get("Vary")) == (200, None)
