@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from django.apps import apps
 from django.conf import settings
-from django.core.exceptions import ImproperlyConfigured
+from django.core.exceptions import ImproperlyConfigured, ValidationError
 from django.utils.encoding import force_bytes
 from django.utils.module_loading import import_string
 from django.utils.translation import gettext_lazy as _
@@ -58,7 +58,7 @@ def get() -> Conf:
         _expect(given, Mapping, "a dict")
         values: dict[str, Any] = {}
         for name, value in given.items():
-            check_name(name, _PARSERS)
+            check_name(name, KEYS)
             with for_field(name):
                 values[name.lower()] = _PARSERS[name](value)
     return Conf(**values)
@@ -145,15 +145,21 @@ def imported(path: str) -> Any:
         raise invalid("%(value)s cannot be imported: %(reason)s", path, reason=error) from error
 
 
+def _is_not(value: object, wanted: str) -> ValidationError:
+    return invalid("%(value)s is not %(wanted)s.", value, wanted=wanted)
+
+
 def _expect(value: Any, kind: Any, wanted: str) -> Any:
     if isinstance(value, bool) or not isinstance(value, kind):
-        raise invalid("%(value)s is not %(wanted)s.", value, wanted=wanted)
+        raise _is_not(value, wanted)
     return value
 
 
 def _between(value: Any, kind: Any, least: float, most: float) -> Any:
     wanted = f"a number from {least} to {most}"
-    return _expect(value, kind if least <= _expect(value, kind, wanted) <= most else (), wanted)
+    if not least <= _expect(value, kind, wanted) <= most:
+        raise _is_not(value, wanted)
+    return value
 
 
 def _text(value: object) -> str:
@@ -171,7 +177,9 @@ def _proxies(value: object) -> int | NetworkMap[bool] | None:
 
 
 def _switch(value: object) -> bool:
-    return value if isinstance(value, bool) else bool(_expect(value, (), "True or False"))
+    if not isinstance(value, bool):
+        raise _is_not(value, "True or False")
+    return value
 
 
 def _headers(value: object) -> str | None:
@@ -209,3 +217,4 @@ _PARSERS: dict[str, Callable[[Any], object]] = {
     "TRAFFIC": _switch,
     "LOGIN_RATES": _login_rates,
 }
+KEYS = _PARSERS.keys()

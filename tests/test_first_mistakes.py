@@ -68,3 +68,16 @@ def test_the_key_suggested_for_an_old_mask_widens_only_that_family(
     view = ratelimit("1/m", key=re.search(r'key="(.*?)"', problems()["E009"])[1])(ok)
     answers = [view(rf.get("/", REMOTE_ADDR=each)).status_code for each in together + apart]
     assert answers == [200, 429, 200, 200]
+
+
+@pytest.mark.parametrize("name", ["RATELIMIT_WINDOWS", "RATE_LIMIT_WINDOW", "RATELIMIT"])
+def test_a_misspelt_setting_is_told_the_real_one(settings, name):
+    setattr(settings, name, {"LIMITS": [{"name": "site", "rate": "1/m"}]})
+    assert re.fullmatch(rf"{name} is not read.* called RATELIMIT_WINDOW\.", problems()["W020"])
+
+
+@pytest.mark.parametrize("value", [60, {"login": 60}])
+def test_a_setting_of_the_site_with_a_similar_name_is_left_alone(settings, configure, value):
+    configure(TRUSTED_PROXIES=0)
+    settings.RATE_LIMIT_WINDOW = value
+    assert "W020" not in problems()

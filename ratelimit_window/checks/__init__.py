@@ -1,7 +1,8 @@
 """System checks, for mistakes that would otherwise fail in a request."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,7 @@ def check_setup(**kwargs: Any) -> list[CheckMessage]:
         *logins.check(),
         *views.check(middleware_position() is not None),
         *_old_settings(),
+        *_misspelt_setting(),
     ]
 
 
@@ -147,6 +149,18 @@ def _middleware() -> Iterator[CheckMessage]:
             hint="Move RateLimitMiddleware below AuthenticationMiddleware.",
             id="ratelimit_window.E006" if needs_user else "ratelimit_window.W004",
         )
+
+
+def _misspelt_setting() -> Iterator[CheckMessage]:
+    """Only a dict with a key of ours, since a site may have a RATE_LIMIT_WINDOW of its own."""
+    for name in get_close_matches(conf.SETTING, dir(settings), n=20):
+        value = getattr(settings, name)
+        if name != conf.SETTING and isinstance(value, Mapping) and value.keys() & conf.KEYS:
+            yield Caution(
+                f"{name} is not read, so its limits and options do not apply.",
+                hint=f"The setting is called {conf.SETTING}.",
+                id="ratelimit_window.W020",
+            )
 
 
 def _old_settings() -> Iterator[CheckMessage]:
