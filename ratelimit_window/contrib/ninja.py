@@ -13,7 +13,7 @@ from typing import Any
 from ninja.operation import AsyncOperation, Operation
 from ninja.throttling import BaseThrottle
 
-from ..engine import deferred
+from ..engine import deferred, process
 from ..engine.limiter import aguard, guard
 from ..limits import views
 from ..limits.declaration import Declaration
@@ -58,6 +58,7 @@ def _hook(run: Any, arun: Any) -> tuple[Any, Any]:
         request._ratelimit_api, request._ratelimit_throttles = operation.api, []
         if error := await operation._run_checks(request):
             return error
+        await process.aget()  # so that `_guarded` does not load the rules on the event loop
         return await _guarded(aguard, arun, operation, request)(request, **kwargs)
 
     return hooked, ahooked

@@ -157,3 +157,10 @@ def test_operations_under_decorate_view_count_apart(db, serve):
 
     serve(path("", api.urls))
     assert statuses("/a/", 2) + statuses("/b/", 2) == [200, 429, 200, 429]
+
+
+def test_a_stored_rule_applies_from_the_first_request_with_no_middleware(mount, settings):
+    settings.MIDDLEWARE = []
+    mount(throttle=RuleThrottle())
+    Rule.objects.create(name="api", rate="1/m")
+    assert statuses("/a/", 2, HTTP_TOKEN="free") == [200, 429]
