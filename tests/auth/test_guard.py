@@ -454,6 +454,15 @@ def test_a_new_password_ends_the_cookie_and_clears_failures_once(kim, each_store
     assert tries(1) + tries(1, "kim", "right", browser) == [REFUSED] * 2
 
 
+def test_a_new_password_clears_failures_under_an_override_for_a_network(transactional_db):
+    user = User.objects.create_user("kim", password="old")
+    Override.objects.create(limit="auth-account", client="127.0.0.0/8", rate="5/h")
+    assert tries(6) == SPENT
+    user.set_password("right")
+    user.save()
+    assert tries(1, password="right") == [IN]
+
+
 def test_a_new_user_a_hash_upgrade_and_a_rollback_clear_nothing(transactional_db, settings):
     tries(5)
     user = User(username="kim")
