@@ -7,9 +7,9 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from .core.windows import Charge, Result, Window
-from .engine import process, values
+from .engine import limiter, process, values
 from .engine.charges import once_each
-from .engine.decision import decide, remaining, whole_seconds
+from .engine.decision import remaining, whole_seconds
 from .limits import registry
 from .limits.definition import Definition
 from .limits.keys import SUBMITTED, Key
@@ -49,7 +49,7 @@ def usage(client_or_request: object, name: str | None = None) -> list[Usage]:
     """
     own = process.get()
     charges, expected = _charges(client_or_request, name, own.loader.ruleset)
-    results = decide(charges, own.store.hit(charges, True) if charges else ()).results
+    results = limiter.hit(own, charges, peek=True).results
     # The fallback store has not seen the earlier hits.
     known = not own.store.outage
     # A limit is listed whole, also when only its longest period still holds a hit.

@@ -11,8 +11,8 @@ from django.contrib.auth.signals import user_logged_in
 from django.core.exceptions import PermissionDenied
 from django.views.decorators.debug import sensitive_variables
 
-from ..engine import process, reporting, responses
-from ..engine.decision import decide, remaining
+from ..engine import limiter, process, reporting, responses
+from ..engine.decision import remaining
 from . import accounts, visits
 from .attempts import Attempt
 from .outcomes import Call, latest
@@ -59,7 +59,7 @@ def attempts_left(request: Any, name: str = "") -> int | None:
     own = process.get()
     charges = accounts.charges_for(_real(request), [str(name)] if name else [], own.loader.ruleset)
     charges = [each for each in charges if each[0].enforced and not each[0].at_once]
-    results = decide(charges, own.store.hit(charges, True) if charges else ()).results
+    results = limiter.hit(own, charges, peek=True).results
     return min((remaining(*each) for each in results), default=None)
 
 

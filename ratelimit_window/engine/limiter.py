@@ -131,7 +131,7 @@ def hit(
     request: Any = None,
     verdicts: Sequence[Verdict] = (),
 ) -> Decision:
-    """For `Limit`, which has no view to call. The decision holds any places."""
+    """For code that has no view to call, such as `Limit`. The decision holds any places."""
     if charges and not verdicts:  # a caller that has waited brings the store's answer
         verdicts = limiter.store.hit(charges, peek)
     decision = decide(charges, verdicts, None if peek else limiter.new_ledger())

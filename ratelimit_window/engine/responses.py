@@ -103,9 +103,9 @@ def wording(status: int, retry_after: int | None) -> tuple[str, str]:
     """Title and detail."""
     if status == HTTPStatus.FORBIDDEN:
         detail = gettext("This request is blocked.")
-        return gettext(
-            "Forbidden"
-        ), f"{detail} {_try_again(retry_after)}" if retry_after else detail
+        if retry_after:
+            detail = f"{detail} {_try_again(retry_after)}"
+        return gettext("Forbidden"), detail
     if status == HTTPStatus.SERVICE_UNAVAILABLE:
         return gettext("Service unavailable"), gettext("Please try again in a moment.")
     if retry_after is None:

@@ -44,8 +44,10 @@ class Declaration:
     ) -> None:
         """Invalid arguments raise ValueError at once.
 
-        rate: "100/m", "10/s, 1000/h", or a function of the request that gives one or None.
-        key: ip, user, global, header:X, cookie:X, get:X, post:X, url:X, a function, or a tuple.
+        rate: "100/m", "10/s, 5000/month", "2 at once", or a function of the request that gives
+            one or None.
+        key: ip, network, agent, user, global, header:X, cookie:X, get:X, post:X, url:X,
+            a function, or a tuple of these.
         method: the HTTP methods to limit; all by default.
         name: views that share one share a counter. By default it comes from the view.
         cost: how much of the quota a request uses, or a function of the request.
