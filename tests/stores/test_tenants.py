@@ -3,6 +3,7 @@
 from functools import wraps
 
 import pytest
+from django.core.cache.backends.db import DatabaseCache
 from django.http import Http404
 
 from ratelimit_window import Limit, ratelimit
@@ -14,6 +15,11 @@ from tests.support.calls import ok, statuses
 pytestmark = [pytest.mark.django_db, pytest.mark.usefixtures("ratelimits")]
 
 DATABASE = {"BACKEND": "django.core.cache.backends.db.DatabaseCache", "LOCATION": "unused"}
+
+
+class DatabaseByTenant(DatabaseCache):
+    def make_key(self, key, version=None):
+        return key_by_tenant(key, self.key_prefix, self.version)
 
 
 @pytest.fixture(params=["redis", "memcached", "database"])
@@ -59,3 +65,12 @@ def test_a_call_outside_any_tenant_is_counted_and_is_no_outage(store, caplog):
     limit = Limit("2/h", name="a")
     assert [bool(limit.hit("kim")) for _ in range(3)] == [True, True, False]
     assert (store.outage, caplog.text.count("KEY_FUNCTION failed")) == ("", 1)
+
+
+def test_a_database_cache_with_its_own_make_key_keeps_tenants_apart(settings, configure):
+    settings.CACHES = {"default": DATABASE | {"BACKEND": f"{__name__}.DatabaseByTenant"}}
+    configure(STORE="cache")
+    limit = Limit("1/h", name="a")
+    for name in "one", "two":
+        with tenant(name):
+            assert [bool(limit.hit("kim")) for _ in range(2)] == [True, False]

@@ -8,34 +8,21 @@ Only a hit that keeps losing the race locks its rows first.
 All of this runs on the store's own connections, outside the request's transaction.
 """
 
-import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from hashlib import blake2b
 from operator import methodcaller
 
-from django.conf import settings
 from django.core.cache import caches
-from django.core.cache.backends.base import default_key_func
 
 from ...core import clock, ring
 from ...core.windows import Charge, Refund, Verdict, Window, all_at_once
-from ..base import (
-    INTERNAL,
-    Counter,
-    Status,
-    Store,
-    StoreError,
-    StoreOptions,
-    is_site_wide,
-    pinned_tenant,
-)
+from ..base import INTERNAL, Counter, Status, Store, StoreError, StoreOptions
+from ..tenants import Prefixes
 from .routing import open_database
 from .table import Database, Row, T, Table, blank
 
-logger = logging.getLogger("ratelimit_window")
-
-SWEEP_EVERY = 60_000
+SWEEP_EVERY = 60_000  # milliseconds
 BATCH = 500  # rows to a call, so that no call holds requests up
 
 _UNLOCKED_TRIES = 8
@@ -175,24 +162,14 @@ class DatabaseCacheStore(DatabaseStore):
 
     def __init__(self, options: StoreOptions) -> None:
         super().__init__(options)
-        self._cache = caches.create_connection(options.cache)
-        self.pins_tenants = bool(settings.CACHES[options.cache].get("KEY_FUNCTION"))
-        self._common = default_key_func("rlw", self._cache.key_prefix, self._cache.version)
-        self._complained = False
+        self._prefixes = Prefixes(caches.create_connection(options.cache), "rlw")
+        self.pins_tenants = self._prefixes.has_tenants
 
     def tenant(self) -> str:
-        if not self.pins_tenants:
-            return ""
-        try:
-            return pinned_tenant.get() or str(self._cache.make_key("rlw"))
-        except Exception:  # such as outside any tenant; the request must still be counted
-            if not self._complained:
-                self._complained = True
-                logger.exception("The cache's KEY_FUNCTION failed. Such calls share counters.")
-            return ""
+        return self._prefixes.tenant()
 
     def scope(self, client: str) -> str:
-        return self._common if is_site_wide(client) else self.tenant() or self._common
+        return self._prefixes.prefix(client)
 
 
 def _transact(

@@ -26,7 +26,7 @@ class RedisStore(Store):
         super().__init__(options)
         alias = read_alias(options.cache)
         self._keys = Keys(alias.cache, options.namespace)
-        self.pins_tenants = self._keys.custom
+        self.pins_tenants = self._keys.has_tenants
         self._servers = Servers(alias, options.timeout)
 
     def tenant(self) -> str:
