@@ -331,7 +331,7 @@ def _written(using: str, **kwargs: Any) -> None:
     process.this().rules_written(using)
 
 
-def _migrated(app_config: Any, using: str, **kwargs: Any) -> None:
+def _migrated(app_config: Any, **kwargs: Any) -> None:
     if app_config.name == __package__:
         process.this().migrated()
 

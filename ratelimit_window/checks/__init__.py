@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from django.conf import settings
@@ -18,9 +17,8 @@ from ..core.rates import format_rates
 from ..limits.callables import check_signature
 from ..limits.registry import limits_in_code
 from ..rules.ruleset import settings_rules
-from ..stores.choice import cache_kind, store_class
 from ..validation import for_field, reraise
-from . import cache, database, logins, proxies, redis, views  # noqa: F401 - registers their checks
+from . import logins, proxies, stores, views  # noqa: F401 - proxies registers its own checks
 
 _AUTHENTICATION = "django.contrib.auth.middleware.AuthenticationMiddleware"
 _DJANGO_RATELIMIT = {
@@ -45,7 +43,7 @@ def check_setup(**kwargs: Any) -> list[CheckMessage]:
     except ImproperlyConfigured as error:
         return [Error(str(error), id="ratelimit_window.E001")]
     return [
-        *_store(),
+        *stores.check(),
         *_limits(),
         *_middleware(),
         *logins.check(),
@@ -60,41 +58,21 @@ def check_groups(databases: Sequence[str] | None = None, **kwargs: Any) -> list[
     from ..models import group_names
 
     try:
-        rules = [rule for rule in settings_rules() if rule.group and databases]
-        known = group_names() if rules else []
+        asked = {rule.name: rule.group.values for rule in settings_rules() if rule.group}
+        if not (asked and databases):
+            return []
+        known = group_names()
     except (ImproperlyConfigured, DatabaseError):  # reported already, or not migrated yet
         return []
     return [
         Caution(
-            f"LIMITS[{rule.name!r}]: there is no group called {group!r}, so no one is in it.",
+            f"LIMITS[{name!r}]: there is no group called {group!r}, so no one is in it.",
             id="ratelimit_window.W008",
         )
-        for rule in rules
-        for group in (rule.group.values if rule.group else ())
+        for name, groups in asked.items()
+        for group in groups
         if group not in known
     ]
-
-
-def _store() -> Iterator[CheckMessage]:
-    options = conf.get()
-    try:
-        with reraise(ValueError):
-            store_class(options.store, options.cache)
-    except (ValueError, ImportError) as error:
-        yield Error(f"{conf.SETTING}: {error}", id="ratelimit_window.E002")
-        return
-    if options.store == "cache" and cache_kind(options.cache) == "locmem":
-        yield Caution(
-            "A local-memory cache counts in each process apart, and keeps only 300 keys.",
-            hint='Use "STORE": "local", which all workers on the host share.',
-            id="ratelimit_window.W002",
-        )
-    if options.local_dir and not Path(options.local_dir).is_dir():
-        yield Caution(
-            f"LOCAL_DIR {options.local_dir!r} is not a directory.",
-            hint="Create it, writable by the server's user. Until then, each process counts apart.",
-            id="ratelimit_window.W003",
-        )
 
 
 def _limits() -> Iterator[CheckMessage]:

@@ -16,6 +16,11 @@ MAX_PATTERN = 500
 _NOT_A_PATTERN = re.compile(r"[\^\\\[<{?|\x00-\x1f]|\(\.|\$$")
 
 
+def stars_only(pattern: str) -> str:
+    """The pattern for fnmatch in which `*` is the only wildcard."""
+    return re.sub(r"[?[]", r"[\g<0>]", pattern)
+
+
 class PathPattern:
     def __init__(self, text: object) -> None:
         if not isinstance(text, str) or not text.strip().startswith(("/", "*")):
@@ -35,7 +40,7 @@ class PathPattern:
             )
         plain = unquote(self.text).rstrip("/")
         # An escape such as %3F decodes to a character that fnmatch would take for a wildcard.
-        self._glob = re.sub(r"[?[]", r"[\g<0>]", plain)
+        self._glob = stars_only(plain)
         # Any path that matches has each of these between two slashes.
         self.segments = [part for part in plain.split("/") if part and "*" not in part]
 

@@ -11,7 +11,7 @@ from django.http.request import validate_host
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ..core.paths import PathPattern
+from ..core.paths import PathPattern, stars_only
 from ..core.queries import Parameters
 from ..request.headers import meta_key, text_of
 from ..validation import invalid
@@ -200,7 +200,7 @@ class Headers(Condition[Mapping[str, Any]]):
     def test(self, values: tuple[str, ...]) -> Callable[[Mapping[str, Any]], bool]:
         globs: dict[str, list[str]] = {}
         for key, pattern in map(_header, values):
-            plain = re.sub(r"[?[]", r"[\g<0>]", pattern.casefold() or "*")
+            plain = stars_only(pattern.casefold() or "*")
             globs.setdefault(key, []).append(fnmatch.translate(plain))
         tests = [(key, re.compile("|".join(each)).match) for key, each in globs.items()]
         return lambda meta: any(

@@ -7,7 +7,6 @@ import contextlib
 import json
 import logging
 import os
-import tempfile
 import time
 from datetime import datetime
 from hashlib import blake2b
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..stores.base import StoreOptions
+from ..stores.local.documents import replace_file
 from ..stores.local.files import private_folder
 from . import earlier, tables
 from .overrides import OVERRIDE_FIELDS
@@ -48,9 +48,9 @@ class Snapshot:
                 if all(tuple(row) in of_rules for row in rules) and all(
                     tuple(row) in of_overrides for row in overrides
                 ):
-                    return rules if layout[0] == FIELDS else [
-                        *map(earlier.upgraded, rules)
-                    ], overrides
+                    if layout[0] != FIELDS:
+                        rules = list(map(earlier.upgraded, rules))
+                    return rules, overrides
         return None
 
     def save(self, rows: Rows) -> None:
@@ -58,7 +58,7 @@ class Snapshot:
         try:
             path = self._path()
             if not path.exists() or path.read_bytes() != content:
-                _replace(path, content)
+                replace_file(path, content)
         except OSError as error:
             if not self._failing:
                 logger.warning("No copy of the rules can be kept for new workers: %s", error)
@@ -83,17 +83,6 @@ class Snapshot:
         source = repr((tables.location(), *layout)).encode()
         name = f"rules-v{VERSION}-{blake2b(source, digest_size=6).hexdigest()}.json"
         return private_folder(self._options) / name
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """A reader sees the old file or the new one, whole."""
-    descriptor, new = tempfile.mkstemp(dir=path.parent, prefix="rules-new-")
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(content)
-        os.replace(new, path)
-    finally:
-        Path(new).unlink(missing_ok=True)
 
 
 def _with_times(row: dict[str, Any]) -> dict[str, Any]:

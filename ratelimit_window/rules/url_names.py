@@ -1,7 +1,6 @@
 """The `url_name` condition: one name or several, with `*` for any text."""
 
 import logging
-import re
 from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -9,6 +8,7 @@ from functools import lru_cache
 from django.urls import URLResolver
 from django.utils.translation import gettext, override
 
+from ..core.paths import stars_only
 from ..request import routes
 from .conditions import Condition
 
@@ -23,7 +23,7 @@ class UrlNames(Condition[str]):
         self.exact = bool(self.wanted) and not any("*" in name for name in self.wanted)
 
     def test(self, values: tuple[str, ...]) -> Callable[[str], bool]:
-        globs = [re.sub(r"[?[]", r"[\g<0>]", name) for name in values if "*" in name]
+        globs = [stars_only(name) for name in values if "*" in name]
         return lambda name: (
             name in values or bool(name and any(fnmatchcase(name, g) for g in globs))
         )

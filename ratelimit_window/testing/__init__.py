@@ -11,8 +11,9 @@ from django.test.utils import TestContextDecorator
 from ..core import clock
 from ..core.rates import parse_duration, parse_rates
 from ..limits.registry import limits_in_code
+from ..rules.ruleset import EVERY_LIMIT
 from ..validation import check_name, for_field, reraise
-from .process import EVERY_LIMIT, isolated
+from .process import isolated
 
 __all__ = ["Runner", "advance", "ratelimits", "reset"]
 

@@ -18,11 +18,9 @@ from ..engine.process import Limiter, Process
 from ..limits.definition import Definition
 from ..rules import tables
 from ..rules.loader import Loader
-from ..rules.ruleset import RuleSet, Terms
+from ..rules.ruleset import EVERY_LIMIT, RuleSet, Terms
 from ..rules.tables import Rows
 from ..stores.failover import Failover
-
-EVERY_LIMIT = "*"
 
 Forced = Mapping[str, tuple[Rate, ...]]  # by limit; no rates turn it off
 
@@ -53,6 +51,7 @@ class TransactionLoader(Loader):
 
     def follow_transaction(self, alias: str) -> None:
         """A rollback drops the callbacks of the writes that it undoes."""
+        # A partial is a new object, which tells this write's callback from the others.
         connection, callback = connections[alias], partial(self.expect_change)
         transaction.on_commit(callback, using=alias)
         if connection.in_atomic_block:

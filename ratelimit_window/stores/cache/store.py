@@ -55,12 +55,13 @@ class CacheStore(Store):
             for _, (window, _, cost), slots in share:
                 keys += [*slots.keys, slots.ban] if window.ban else slots.keys
                 if _adds(window, cost, peek):
+                    # This is `_seconds`, without the cost of a call.
                     increments.append((slots.current, cost, (slots.leaves - now) // 1000 + 2))
                     keys.remove(slots.current)
             with pool.borrow() as connection:
                 found = connection.exchange(increments, keys)
                 for position, charge, slots in share:
-                    verdicts[position] = self._settle(connection, charge, slots, found, now, peek)
+                    verdicts[position] = self._verdict(connection, charge, slots, found, now, peek)
         return self.all_or_nothing(charges, verdicts) if len(charges) > 1 else verdicts
 
     def refund(self, refunds: Sequence[Refund]) -> None:
@@ -75,11 +76,11 @@ class CacheStore(Store):
         now, stamps = clock.now(), []
         for (window, client, cost), stamp in entries:
             pool, slots = self._place(window, client, self._steady(now))
-            life = (slots.leaves - now) // 1000 + 2
+            life = _seconds(slots.leaves - now)
             with pool.borrow() as connection:
                 found = connection.exchange([(slots.current, cost, life)], [])
             if found[slots.current] == cost:  # the first in its slot
-                self._enter(window, client, window.period * 22 // 10)
+                self._enter(window, client, _listed_for(window))
             if stamp:
                 self.refund([((window, client, cost), stamp)])
             stamps.append(slots.leaves - window.period - 1)
@@ -109,7 +110,7 @@ class CacheStore(Store):
 
     def save_document(self, name: str, text: str, life: int) -> None:
         with self._internal.pools()[0].borrow() as connection:
-            connection.set_many({self._prefix + name: text}, life // 1000 + 2)
+            connection.set_many({self._prefix + name: text}, _seconds(life))
 
     def load_documents(self, names: Sequence[str]) -> list[str | None]:
         keys = [self._prefix + name for name in names]
@@ -145,7 +146,7 @@ class CacheStore(Store):
         self._servers.close()
         self._internal.close()
 
-    def _settle(
+    def _verdict(
         self,
         connection: Connection,
         charge: Charge,
@@ -169,7 +170,7 @@ class CacheStore(Store):
                 connection.delete_many([slots.ban])
             newest = now + live[-1][0] if live else 0
             if newest // window.period != slots.leaves // window.period:  # once in each period
-                self._enter(window, client, window.period * 22 // 10)
+                self._enter(window, client, _listed_for(window))
             return used + cost, 0, reset or slots.leaves - now, slots.leaves - window.period - 1
         if added:
             connection.decrement(slots.current, cost)
@@ -181,7 +182,7 @@ class CacheStore(Store):
         """The key outlives the ban, so that no retry starts another while there is no room."""
         window, client, _ = charge
         until, life = now + window.ban, max(window.ban, window.period * 11 // 10)
-        connection.set_many({slots.ban: (until, window.quota)}, life // 1000 + 2)
+        connection.set_many({slots.ban: (until, window.quota)}, _seconds(life))
         self._enter(window, client, window.ban)
         return until
 
@@ -229,3 +230,13 @@ class CacheStore(Store):
 
 def _adds(window: Window, cost: int, peek: bool) -> bool:
     return not peek and 0 < cost <= window.quota
+
+
+def _seconds(life: int) -> int:
+    """Rounded up, and one more, since memcached may expire a key a second early."""
+    return life // 1000 + 2
+
+
+def _listed_for(window: Window) -> int:
+    """An entry in the index stands for a period of hits, the last of which counts for another."""
+    return window.period * 22 // 10

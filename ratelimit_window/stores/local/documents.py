@@ -8,17 +8,23 @@ from pathlib import Path
 from ...core import clock
 
 PREFIX = "document-"
-SWEEP_EVERY = 60_000
+SWEEP_EVERY = 60_000  # milliseconds
 
 
 def save(folder: Path, name: str, text: str, life: int) -> None:
-    """A reader sees the old file or the new one, whole."""
-    descriptor, new = tempfile.mkstemp(dir=folder, prefix=f"{PREFIX}new-")
+    replace_file(folder / f"{PREFIX}{name}", text.encode(), clock.now() + life)
+
+
+def replace_file(path: Path, content: bytes, modified: int = 0) -> None:
+    """A reader sees the old file or the new one, whole. `modified` is in milliseconds."""
+    # With the same start to its name, one that is left by a crash is cleared away with the rest.
+    descriptor, new = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.")
     try:
         with open(descriptor, "wb") as file:
-            file.write(text.encode())
-        os.utime(new, ns=((clock.now() + life) * 1_000_000,) * 2)
-        os.replace(new, folder / f"{PREFIX}{name}")
+            file.write(content)
+        if modified:
+            os.utime(new, ns=(modified * 1_000_000,) * 2)
+        os.replace(new, path)
     finally:
         Path(new).unlink(missing_ok=True)
 

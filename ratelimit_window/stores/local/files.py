@@ -74,9 +74,8 @@ def share(options: StoreOptions, lost: Mapping | None = None) -> tuple[Mapping, 
         try:
             folder.mkdir(mode=0o700, exist_ok=True)
             with _enter(folder, os.geteuid()) as inside:
-                wait_for_flock(
-                    inside, TRY_LOCK, max(options.timeout, 3)
-                )  # an upgrade takes a while
+                # Another worker may be taking over a table of format 1, which takes a while.
+                wait_for_flock(inside, TRY_LOCK, max(options.timeout, 3))
                 if found := _open(options, folder, inside):
                     _remove_format1(options)
                     return found, False

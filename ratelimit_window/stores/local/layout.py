@@ -155,12 +155,12 @@ class _Tally:
         self.left_out = 0
 
 
-def _text(key: bytes) -> str:
-    return key.decode("utf-8", "replace")
-
-
 def saved(records: bytearray, now: int) -> Iterator[Saved]:
     for at, (_, capacity, _, packed, split, length, *_) in live(records, now):
         start = at + KEY_AT + capacity * ring.SLOT_SIZE
-        key = records[start : start + length].decode("utf-8", "replace")
+        key = _text(records[start : start + length])
         yield Saved(key[:split], key[split:], unpack_period(packed), records[at + RING_AT : start])
+
+
+def _text(key: bytes | bytearray) -> str:
+    return key.decode("utf-8", "replace")

@@ -1,4 +1,4 @@
-"""The local store: one table for every process of a project on this host."""
+"""Opening the table, locking it for each operation, and recovering when its file is lost."""
 
 import asyncio
 import contextlib
@@ -169,11 +169,7 @@ class LocalStore(Store):
         if self._mapping:
             with contextlib.suppress(StoreError):  # the next request reports it
                 self._try_again(None, None, lambda *_: None)
-                if abs(clock.now() - self._swept) >= documents.SWEEP_EVERY:
-                    self._swept = clock.now()
-                    with self._folder() as folder:
-                        if folder:
-                            documents.sweep(folder)
+                self._sweep_documents()
 
     def close(self) -> None:
         # The file is closed once no thread is using it.
@@ -188,6 +184,13 @@ class LocalStore(Store):
             yield path.parent if path else None
         except OSError as error:
             raise StoreError(str(error)) from error
+
+    def _sweep_documents(self) -> None:
+        if abs(clock.now() - self._swept) >= documents.SWEEP_EVERY:
+            self._swept = clock.now()
+            with self._folder() as folder:
+                if folder:
+                    documents.sweep(folder)
 
     def _copies(self) -> Iterator[bytearray]:
         records, start = self._run(layout.RECORDS_AT, None, Table.copy)

@@ -4,10 +4,9 @@ import pytest
 from pymemcache.serde import compressed_serde
 
 from ratelimit_window import ratelimit
-from ratelimit_window.checks.cache import check_cache
 from ratelimit_window.stores import StoreError, Window
 from tests.support import cache as parts
-from tests.support.calls import ok, statuses
+from tests.support.calls import ok, problems, statuses
 from tests.support.servers import Memcached, free_port
 
 HOUR, DAY = 3_600_000, 86_400_000
@@ -59,7 +58,7 @@ def assert_exact(workers):
 @pytest.mark.parametrize("name", WORKING)
 def test_three_workers_count_exactly(open_store, memcached_server, name):
     assert_exact([open_store(memcached_server.cache() | WORKING[name]) for _ in range(3)])
-    assert check_cache() == []
+    assert problems() == {}
 
 
 @pytest.mark.parametrize("driver", [{}, {"BACKEND": PYLIBMC}])
@@ -80,7 +79,7 @@ def test_a_mistake_is_reported_and_limits_hold(settings, serve, changes, memcach
     settings.CACHES = {"default": memcached_server.cache() | MISTAKES[name]}
     serve(a=ratelimit("2/h", name="a")(ok))
     assert (statuses("/a/", 3), changes[0]) == ([200, 200, 429], False)
-    assert [message.id for message in check_cache()] == ["ratelimit_window.W040"]
+    assert list(problems()) == ["W040"]
 
 
 @pytest.mark.django_db

@@ -13,7 +13,6 @@ import pytest
 from django.core.cache.backends.redis import RedisCache
 
 from ratelimit_window import ratelimit
-from ratelimit_window.checks import redis as _check  # noqa: F401 - registers it
 from ratelimit_window.stores import StoreOptions, Window
 from ratelimit_window.stores.redis import RedisStore
 from ratelimit_window.stores.redis.alias import read_alias
