@@ -127,7 +127,7 @@ def stopped_groups(charges: Sequence[Charge], verdicts: Sequence[Verdict]) -> se
     return {charge[0].group for charge in charges} if 0 in full else full
 
 
-def all_at_once(
+def hit_together(
     hit: Callable[[Charge, int, bool], Verdict], charges: Sequence[Charge], now: int, peek: bool
 ) -> list[Verdict]:
     """All or nothing, from hit(charge, now, peek), for a caller that has the counters to itself."""

@@ -26,7 +26,7 @@ def signed_in_user(request: HttpRequest) -> Any:
 
 def needs_query(request: Any) -> bool:
     user = vars(request).get("user")
-    if type(user) is not SimpleLazyObject or vars(user)["_wrapped"] is not empty:
+    if not issubclass(type(user), SimpleLazyObject) or vars(user)["_wrapped"] is not empty:
         return False
     # Django's own lazy user is anonymous, with no query, when there is no session.
     from_django = vars(user)["_setupfunc"].__module__ == "django.contrib.auth.middleware"

@@ -8,7 +8,7 @@ from django.utils.translation import gettext
 from ...core import ring
 from ...core.periods import CALENDAR
 from ...core.rates import MAX_QUOTA, Rate, format_rates, parse_rates
-from ...core.windows import Charge, Verdict, Window, all_at_once
+from ...core.windows import Charge, Verdict, Window, hit_together
 from ...limits.definition import turn_at
 from ...validation import invalid
 from .sorting import by_client
@@ -84,7 +84,7 @@ def _refused_by_several(windows: Sequence[Window], seconds: Iterable[int]) -> in
         return ring.hit_alone(rings[window][0], now, window, 1, peek)
 
     charges = [(window, "", 1) for window in windows]
-    return sum(not all_at_once(hit, charges, second * 1000, False)[0][3] for second in seconds)
+    return sum(not hit_together(hit, charges, second * 1000, False)[0][3] for second in seconds)
 
 
 def _ends(window: Window, now: int) -> int:

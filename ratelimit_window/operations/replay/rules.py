@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from django.utils.translation import gettext
 
 from ... import conf
-from ...core.windows import Charge, all_at_once
+from ...core.windows import Charge, hit_together
 from ...engine.charges import plan_rules
 from ...limits.definition import COUNTS
 from ...request import redirects
@@ -133,7 +133,7 @@ class RuleReplay:
         """Charge a request, and give the name and client of each rule that refuses it."""
         counters, charges = self._counters, plan.charges
         refusals = {(window.name, who): None for window, who, _ in plan.blocks}
-        verdicts = all_at_once(counters.hit, charges, now, False) if charges else []
+        verdicts = hit_together(counters.hit, charges, now, False) if charges else []
         for (window, client, cost), verdict in zip(charges, verdicts, strict=True):
             if verdict[1]:
                 refusals[window.name, client] = None

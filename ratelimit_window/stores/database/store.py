@@ -16,7 +16,7 @@ from operator import methodcaller
 from django.core.cache import caches
 
 from ...core import clock, ring
-from ...core.windows import Charge, Refund, Verdict, Window, all_at_once
+from ...core.windows import Charge, Refund, Verdict, Window, hit_together
 from ..base import INTERNAL, Counter, Status, Store, StoreError, StoreOptions
 from ..tenants import Prefixes
 from .routing import open_database
@@ -45,7 +45,7 @@ class DatabaseStore(Store):
                 window, client, cost = charge
                 return ring.hit_alone(rings[window.prefix, client], now, window, cost, peek)
 
-            return all_at_once(hit_one, charges, now, peek)
+            return hit_together(hit_one, charges, now, peek)
 
         return self._change([charge[:2] for charge in charges], hit_all) if charges else []
 

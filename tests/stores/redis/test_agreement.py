@@ -6,7 +6,7 @@ from collections import defaultdict
 import pytest
 
 from ratelimit_window.core import ring
-from ratelimit_window.core.windows import all_at_once
+from ratelimit_window.core.windows import hit_together
 from ratelimit_window.stores import StoreOptions, Window, clock
 from ratelimit_window.stores.redis import RedisStore
 
@@ -26,7 +26,7 @@ class Twins:
             return ring.hit_alone(self.rings[window.name], now, window, cost, peek)
 
         verdicts = self.store.hit(charges, peek)
-        assert verdicts == all_at_once(one, charges, self.now, peek)
+        assert verdicts == hit_together(one, charges, self.now, peek)
         return verdicts
 
     def refund(self, charge, stamp):
