@@ -53,7 +53,7 @@ def with_and_without(site, free, limited):
         return speed
 
     wrk(site, limited)
-    speeds = in_rounds(p99s, measure, rounds=7)
+    speeds = in_rounds(p99s, measure, rounds=15)
     return *map(round, speeds.values()), speeds.ratio(limited, style=".0%"), *Times(p99s).values()
 
 
@@ -80,7 +80,7 @@ if __name__ == "__main__":
             "Unlimited p99, ms",
             "Limited p99, ms",
         )
-        heading("wrk with 16 connections; medians of seven rounds.", "Server", "Store", *columns)
+        heading("wrk with 16 connections; medians of fifteen rounds.", "Server", "Store", *columns)
         for each in stores.items():
             throughput(*each)
         heading("From save() until all 4 workers obey; worst of six.", "Store", "Seconds")
