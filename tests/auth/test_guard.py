@@ -430,8 +430,7 @@ def test_all_of_an_accounts_browsers_share_twenty_failures(kim):
 
 @pytest.mark.parametrize("cookie", ["", "x", "a:b:c", "é:\x7f:", ":" * 3000])
 def test_a_forged_cookie_counts_for_nothing_and_costs_no_query(checked, cookie):
-    client = Client()
-    client.cookies[DEVICE_COOKIE] = cookie
+    client = Client(HTTP_COOKIE=f"{DEVICE_COOKIE}={cookie}")  # SimpleCookie refuses some of these
     assert [ask(client=client) for _ in range(6)] == [401] * 5 + [429]
 
 
