@@ -19,6 +19,7 @@ from django.urls import NoReverseMatch, reverse
 from django.utils.text import get_text_list
 from django.utils.translation import gettext
 
+from ..auth import accounts
 from ..core import clock
 from ..core.windows import Charge
 from ..limits import logins
@@ -91,9 +92,7 @@ def _closed_by_guard(ruleset: RuleSet, request: HttpRequest, plan: planning.Plan
     """The login guard counts only wrong passwords, so it matters only where it admits no one."""
     if request.method != "POST" or not logins.listed():
         return []
-    from ..auth.accounts import charges_for  # a site without the guard does not load it
-
-    charges = charges_for(request, [request.POST["username"]], ruleset)
+    charges = accounts.charges_for(request, [request.POST["username"]], ruleset)
     return [each for each in charges if _closes(each) and not is_lifted(each[0].name, plan.lifted)]
 
 
